@@ -1,0 +1,1 @@
+"""Runs sweeps. `orchestrator.api` is the Python interface."""

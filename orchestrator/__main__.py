@@ -1,0 +1,54 @@
+"""Look at, steer and prepare for sweeps. `python -m orchestrator.sweep` starts one."""
+
+import argparse
+from pathlib import Path
+
+from orchestrator import cli
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(prog="python -m orchestrator", description=__doc__)
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str, on_sweep: bool = True) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        if on_sweep:
+            command.add_argument("dir", type=Path, metavar="DIR", help="the sweep's folder")
+        return command
+
+    add("status", "show the trials, the leaders, failures and jobs").add_argument(
+        "--json", action="store_true"
+    )
+    add("best", "show the winner and the verdict").add_argument("--json", action="store_true")
+    add("logs", "show the end of each log, and failed trials' tracebacks").add_argument(
+        "--lines", type=int, default=30
+    )
+    add("cancel", "stop the sweep and its jobs; the sweep command continues it")
+    retry = add("retry", "run the failed trials again")
+    retry.add_argument("--wait", action="store_true", help="follow a submitted sweep to its end")
+    retry.add_argument("--local", action="store_true", help="ignore the slurm section")
+    add("report", "write DIR/report.html from what is known now")
+    ui = add("ui", "open MLflow on the sweep's runs")
+    ui.add_argument("--port", type=int, default=0, help="default: any free one")
+    ui.add_argument("--no-browser", action="store_true")
+    prepare = add("prepare", "convert a data set into the form that trials read", on_sweep=False)
+    prepare.add_argument("kind", choices=["omniglot", "imagenet", "mnist", "cifar10", "folder"])
+    prepare.add_argument("source", type=Path, metavar="SOURCE")
+    prepare.add_argument("out", type=Path, metavar="OUT")
+    prepare.add_argument(
+        "--size", type=int, help="imagenet, folder: longest stored shorter side; 0 keeps the originals"
+    )
+    add("specs", "list the shipped specs, or print one", on_sweep=False).add_argument("name", nargs="?")
+    add("schema", "print the spec's JSON Schema", on_sweep=False)
+    return root
+
+
+def main() -> int | None:
+    arguments = parser().parse_args()
+    from orchestrator import commands
+
+    return getattr(commands, arguments.command)(arguments)
+
+
+if __name__ == "__main__":
+    cli.run(main)

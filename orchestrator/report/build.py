@@ -1,0 +1,106 @@
+"""Puts the report together."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from orchestrator import results
+from orchestrator.report import charts
+from orchestrator.report.findings import findings, winner_of
+from orchestrator.spec.plan import Plan
+from orchestrator.status import clock
+from orchestrator.store.folder import Folder
+from orchestrator.store.state import State, shown_state
+from trainables.files import write_text
+
+_MOST_ROWS = 5000
+
+
+def _plotly_script() -> str:
+    # Read as a file, since importing plotly takes longer than the rest of the report.
+    spec = find_spec("plotly")
+    assert spec and spec.origin
+    return Path(spec.origin).with_name("package_data").joinpath("plotly.min.js").read_text(encoding="utf-8")
+
+
+def _compute(plan: Plan, state: State) -> dict[str, str]:
+    def full(trial: Any) -> int:
+        return trial.params.get("epochs", plan.fixed["epochs"])
+
+    pruned = [trial for trial in state.search if trial.state == "pruned"]
+    trained, saved = (
+        sum(trial.epoch for trial in state.search),
+        sum(full(trial) - trial.epoch for trial in pruned),
+    )
+    seconds_saved = sum(trial.seconds * (full(trial) / trial.epoch - 1) for trial in pruned)
+    repeats = [trial for trial in state.trials.values() if trial.kind == "confirm"]
+    rows = {
+        "Search": f"{trained:,} epochs, {clock(sum(trial.seconds for trial in state.search))} of slot time"
+    }
+    if pruned:
+        share = saved / (trained + saved)
+        rows["Saved by pruning"] = (
+            f"{saved:,} epochs ({share:.0%} of the search in full), about {clock(seconds_saved)} of slot time"
+        )
+    if repeats:
+        rows["Confirmation"] = (
+            f"{sum(t.epoch for t in repeats):,} epochs, {clock(sum(t.seconds for t in repeats))} of slot time"
+        )
+    rows["Elapsed while training"] = clock(state.seconds)
+    if state.gpu_seconds:
+        rows["GPU-hours held"] = f"{state.gpu_seconds / 3600:.2f}"
+    rows["Trained on"] = "; ".join(
+        sorted({trial.device for trial in state.trials.values() if trial.device})[:8]
+    )
+    return rows
+
+
+def _rows(state: State, names: list[str], live: bool) -> list[list[Any]]:
+    rows = []
+    for trial in sorted(state.search, key=state.merit, reverse=True)[:_MOST_ROWS]:
+        ratio = trial.history[-1][2].get("balance/ratio") if trial.history else None
+        cells = [trial.id, shown_state(trial, live), trial.objective, trial.epoch, ratio]
+        rows.append(cells + [trial.params.get(name) for name in names])
+    return rows
+
+
+def _cell(value: Any) -> str:
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def write_report(folder: Folder, plan: Plan, state: State, live: bool) -> None:
+    objective = f"validation/{plan.traits.objective}"
+    sections = {
+        "The penalty's strength": charts.landscapes(plan, state),
+        "Training": [
+            *charts.curves(plan, state, objective, "Learning curves"),
+            *charts.curves(
+                plan, state, "balance/ratio", "Lemma 1's balance, which is 1 at a stationary point", log=True
+            ),
+        ],
+        "Parameter importance": charts.importance(plan, state),
+    }
+    names = list(
+        dict.fromkeys([*plan.spec.space, *(name for trial in state.search for name in trial.params)])
+    )
+    environment = Environment(
+        loader=PackageLoader("orchestrator.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters.update(cell=_cell, describe=results.describe, span=results.span)
+    winner = winner_of(state)
+    page = environment.get_template("report.html").render(
+        plan=plan,
+        counts=state.counts(live),
+        verdict=results.sentences(state),
+        candidates=state.verdict["candidates"] if state.verdict else [],
+        winner=winner and winner.id,
+        findings=findings(plan, state),
+        sections={title: [vars(chart) for chart in found] for title, found in sections.items() if found},
+        compute=_compute(plan, state),
+        columns=["trial", "state", objective, "epochs", "balance/ratio", *names],
+        rows=_rows(state, names, live),
+        plotly=_plotly_script(),
+    )
+    write_text(folder.report, page)

@@ -1,0 +1,123 @@
+"""Chooses new points. It keeps nothing that the journal lacks, so a restart changes nothing."""
+
+import heapq
+import math
+import random
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from optuna.exceptions import ExperimentalWarning
+from optuna.samplers import TPESampler
+from optuna.trial import FrozenTrial, TrialState
+
+from orchestrator.search.study import Translator
+from orchestrator.spec.plan import Params, Plan
+from orchestrator.store.state import Trial
+
+# TPE starts once this many trials have a score. Until then points are spread evenly.
+STARTUP = 10
+# TPE's cost grows with its history, so it sees only the best trials and the latest.
+_BEST, _LATEST = 25, 200
+_TPE_TRIES, _RANDOM_TRIES = 3, 200
+
+
+class Sampler:
+    def __init__(self, plan: Plan, trials: Sequence[Trial]) -> None:
+        """`trials` is the live list of search trials."""
+        self.plan = plan
+        self.space = plan.space
+        self.trials = trials
+        self.translator = Translator(plan)
+        self.seen = {plan.identity(trial.params) for trial in trials}
+        self._grid = self._every_point()
+
+    def admit(self, params: Params) -> bool:
+        """Whether the configuration is new. From now on it is not."""
+        identity = self.plan.identity(params)
+        new = identity not in self.seen
+        self.seen.add(identity)
+        return new
+
+    def draw(self, count: int) -> list[Params]:
+        """Up to `count` new points; fewer only when the space has no more."""
+        guided = self._guided() if self.plan.spec.sampler == "tpe" else iter(())
+        points = []
+        for number in range(len(self.trials), len(self.trials) + count):
+            point = next(filter(self.admit, self._candidates(number, guided)), None)
+            if point is None:
+                break
+            points.append(point)
+        return points
+
+    def _candidates(self, number: int, guided: Iterator[Params]) -> Iterator[Params]:
+        kind = self.plan.spec.sampler
+        if kind != "grid":
+            for _, point in zip(range(_TPE_TRIES), guided, strict=False):
+                yield point
+            if kind == "qmc":
+                yield self._from_unit(self._sobol(number))
+            source = random.Random(f"{self.plan.spec.seed}/{number}")
+            for _ in range(_RANDOM_TRIES):
+                yield self._from_unit([source.random() for _ in self.space.dimensions])
+        # Not `yield from`, which would close the shared iterator along with this one.
+        for point in self._grid:  # noqa: UP028
+            yield point
+
+    def _from_unit(self, units: Sequence[float]) -> Params:
+        by_name = dict(zip(self.space.dimensions, units, strict=False))
+        return self.space.point(lambda name, dimension: dimension.from_unit(by_name[name]))
+
+    @cached_property
+    def _sobol_engine(self) -> Any:
+        from scipy.stats import qmc
+
+        return qmc.Sobol(max(1, len(self.space.dimensions)), rng=self.plan.spec.seed)
+
+    def _sobol(self, number: int) -> list[float]:
+        engine = self._sobol_engine
+        if skipped := number - engine.num_generated:
+            engine.fast_forward(skipped)
+        return engine.random(1)[0].tolist()
+
+    def _every_point(self) -> Iterator[Params]:
+        """A finite space in a seeded order, so that a part of a grid is a fair sample of it."""
+        if size := self.space.size:
+            source = random.Random(self.plan.spec.seed)
+            stride, start = round(size * 0.618) or 1, source.randrange(size)
+            while math.gcd(stride, size) > 1:
+                stride += 1
+            yield from (self.space.at((start + index * stride) % size) for index in range(size))
+
+    def _guided(self) -> Iterator[Params]:
+        history = self._history()
+        if sum(trial.state.is_finished() for trial in history) < STARTUP:
+            return
+        seed = random.Random(f"{self.plan.spec.seed}/tpe/{len(self.trials)}").getrandbits(32)
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            sampler = TPESampler(seed=seed, n_startup_trials=STARTUP, multivariate=True, group=True)
+        study = self.translator.study(history, sampler=sampler)
+        while True:
+            asked = study.ask()
+            yield self.space.point(
+                lambda name, _, asked=asked: self.translator.axes[name].suggest(name, asked)
+            )  # type: ignore[misc]
+
+    def _history(self) -> list[FrozenTrial]:
+        sign = 1 if self.plan.traits.maximize else -1
+        complete = (trial for trial in self.trials if trial.state == "complete")
+        best = heapq.nlargest(_BEST, complete, key=lambda trial: sign * (trial.score or 0.0))
+        history = []
+        for trial in sorted({*best, *self.trials[-_LATEST:]}, key=lambda trial: trial.number):
+            # TPE ranks pruned trials by how far they got, and those without a curve last of all.
+            # A survivor that is still training is told the same way, so its early score already counts.
+            curve = {} if trial.state in ("diverged", "failed") else dict(trial.rungs)
+            if trial.state == "complete":
+                state = TrialState.COMPLETE
+            elif curve or trial.state in ("diverged", "failed"):
+                state = TrialState.PRUNED
+            else:
+                state = TrialState.RUNNING
+            history.append(self.translator.frozen(trial, state, curve))
+        return history

@@ -1,0 +1,1 @@
+"""Holds a Ray cluster in SLURM jobs."""

@@ -1,0 +1,115 @@
+"""The points that a spec's `space` holds."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from orchestrator.spec.schema import Range
+from trainables.settings import LAMBDAS, LAMBDAS_USED
+
+
+class Dimension:
+    def __init__(self, given: Range | list[Any], integer: bool) -> None:
+        self.given = given
+        self.integer = integer
+
+    @cached_property
+    def size(self) -> int | None:
+        """The number of values, or None if it is continuous."""
+        given = self.given
+        if isinstance(given, list) or given.points or given.low == given.high:
+            return len(self._listed)
+        if step := given.step or self.integer:
+            return math.floor((given.high - given.low) / step + 1e-9) + 1
+        return None
+
+    @cached_property
+    def _listed(self) -> Sequence[Any]:
+        if isinstance(self.given, list):
+            return self.given
+        points = self.given.points or 2
+        return list(dict.fromkeys(self._round(self._along(index / (points - 1))) for index in range(points)))
+
+    def at(self, index: int) -> Any:
+        if isinstance(self.given, list) or self.given.points:
+            return self._listed[index]
+        return self._round(self.given.low + index * (self.given.step or 1))
+
+    def index(self, value: Any) -> int | None:
+        """The inverse of `at`."""
+        if isinstance(self.given, list) or self.given.points:
+            return self._listed.index(value) if value in self._listed else None
+        index = round((value - self.given.low) / (self.given.step or 1))
+        return index if 0 <= index < (self.size or 0) and self.at(index) == value else None
+
+    @property
+    def log_integer(self) -> bool:
+        return self.integer and isinstance(self.given, Range) and self.given.log and not self.given.points
+
+    def from_unit(self, unit: float) -> Any:
+        """The value at a quantile in [0, 1)."""
+        if isinstance(self.given, Range) and self.log_integer:
+            low, high = self.given.low, self.given.high
+            return int(min(high, low * ((high + 1) / low) ** unit))
+        return self.at(int(unit * self.size)) if self.size else self._along(unit)
+
+    def _along(self, share: float) -> float:
+        assert isinstance(self.given, Range)
+        low, high = self.given.low, self.given.high
+        value = low * (high / low) ** share if self.given.log else low + (high - low) * share
+        return min(high, max(low, value))
+
+    def _round(self, value: float) -> float:
+        return round(value) if self.integer else float(f"{value:.12g}")
+
+
+class Space:
+    """λs belong to a point only where its penalty variant uses them."""
+
+    def __init__(self, dimensions: dict[str, Dimension], penalty: str) -> None:
+        # The variant comes first, since it decides which others are drawn.
+        self.dimensions = dict(sorted(dimensions.items(), key=lambda item: (item[0] != "penalty", item[0])))
+        self.penalty = penalty
+
+    @property
+    def variants(self) -> list[str]:
+        searched = self.dimensions.get("penalty")
+        return searched.given if searched and isinstance(searched.given, list) else [self.penalty]
+
+    def names(self, variant: str) -> list[str]:
+        """The dimensions that a variant uses, besides the choice of it."""
+        unused = {"penalty", *LAMBDAS} - set(LAMBDAS_USED[variant])
+        return [name for name in self.dimensions if name not in unused]
+
+    def point(self, choose: Callable[[str, Dimension], Any]) -> dict[str, Any]:
+        point = (
+            {"penalty": choose("penalty", self.dimensions["penalty"])} if "penalty" in self.dimensions else {}
+        )
+        for name in self.names(point.get("penalty", self.penalty)):
+            point[name] = choose(name, self.dimensions[name])
+        return point
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        """The number of points of each variant; 0 stands for infinitely many."""
+        return {
+            variant: math.prod(self.dimensions[name].size or 0 for name in self.names(variant))
+            for variant in self.variants
+        }
+
+    @property
+    def size(self) -> int | None:
+        return sum(self._sizes.values()) if all(self._sizes.values()) else None
+
+    def at(self, index: int) -> dict[str, Any]:
+        """A point of a finite space, by number."""
+        for variant, size in self._sizes.items():
+            if index < size:
+                point = {"penalty": variant} if "penalty" in self.dimensions else {}
+                for name in self.names(variant):
+                    index, place = divmod(index, self.dimensions[name].size or 1)
+                    point[name] = self.dimensions[name].at(place)
+                return point
+            index -= size
+        raise IndexError(index)

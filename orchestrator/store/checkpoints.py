@@ -1,0 +1,58 @@
+"""Removes each checkpoint file as soon as no trial needs it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from orchestrator.store.folder import Folder
+from orchestrator.store.state import State, Trial
+
+
+def latest(folder: Folder, trial: Trial) -> Path | None:
+    return folder.checkpoints / Path(trial.checkpoints[-1].name).name if trial.checkpoints else None
+
+
+class Checkpoints:
+    """Unfinished and failed trials keep their last two; the best trial and confirmations their last."""
+
+    def __init__(self, folder: Path, state: State) -> None:
+        self.folder = folder
+        self.state = state
+        self.best = next(iter(state.ranked()), None)
+        self.held: dict[Trial, list[str]] = {}
+        self.holders: Counter[str] = Counter()
+        self.update(state.trials.values())
+
+    def _needed(self, trial: Trial) -> list[str]:
+        names = [checkpoint.name for checkpoint in trial.checkpoints]
+        if trial.state in ("pending", "running", "failed"):
+            return names
+        if trial.state == "complete" and (trial is self.best or trial.kind == "confirm"):
+            return names[-1:]
+        return []
+
+    def update(self, trials: Iterable[Trial], written: str | None = None) -> None:
+        changed = list(trials)
+        for trial in list(changed):
+            if trial.state == "complete" and trial.kind != "confirm" and self._beats_best(trial):
+                changed += [self.best] if self.best else []
+                self.best = trial
+        released = {written} if written else set()
+        for trial in changed:
+            before, self.held[trial] = self.held.get(trial, []), self._needed(trial)
+            self.holders.subtract(before)
+            self.holders.update(self.held[trial])
+            released.update(before)
+        for name in released:
+            if self.holders[name] <= 0:
+                del self.holders[name]
+                (self.folder / Path(name).name).unlink(missing_ok=True)
+
+    def _beats_best(self, trial: Trial) -> bool:
+        return self.best is None or self.state.merit(trial) > self.state.merit(self.best)
+
+    def remove_strays(self) -> None:
+        """Remove what killed or stale trainers left. Only while no pack is training."""
+        for path in self.folder.iterdir():
+            if self.holders[path.name] <= 0:
+                path.unlink(missing_ok=True)

@@ -1,0 +1,87 @@
+"""Where things lie in a sweep's folder."""
+
+import hashlib
+import json
+import os
+import uuid
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import Refusal
+from trainables.files import write_new
+
+FORMAT = 1
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = root = path.expanduser().resolve()
+        self.stamp = root / "sweep.json"
+        self.journal = root / "journal"
+        self.checkpoints = root / "checkpoints"
+        self.logs = root / "logs"
+        #: Holds the address of the live driver, which is also its trainers' permit.
+        self.run = root / "run"
+        #: Readable by the owner alone: the Ray token and the tracking URI.
+        self.private = root / "private"
+        self.code = root / "code"
+        self.database = root / "mlflow.db"
+        self.artifacts = root / "artifacts"
+        self.run_ids = root / "mlflow-runs.json"
+        self.trials = root / "trials.parquet"
+        self.confirmations = root / "confirm.parquet"
+        self.metrics = root / "metrics.parquet"
+        self.study = root / "optuna.journal"
+        self.best = root / "best.yaml"
+        self.model = root / "model"
+        self.report = root / "report.html"
+
+    @classmethod
+    def open(cls, path: Path) -> "Folder":
+        folder = cls(path)
+        if not folder.stamp.is_file():
+            raise Refusal(f"{path} is not a sweep's folder: it has no {folder.stamp.name}")
+        _ = folder.id
+        return folder
+
+    def check_usable(self) -> None:
+        """Refuse a folder whose files a new sweep would overwrite."""
+        if self.stamp.is_file():
+            _ = self.id
+            return
+        ours = [path.name for path in vars(self).values() if path != self.path and path.exists()]
+        if self.path.is_file() or (ours and not self.stamp.is_file()):
+            raise Refusal(f"{self.path} is not a sweep's folder, and is in use: choose another with --dir")
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            write_new(self.stamp, json.dumps({"format": FORMAT, "id": uuid.uuid4().hex}))
+            for folder in (self.journal, self.checkpoints, self.logs, self.run):
+                folder.mkdir(exist_ok=True)
+            self.private.mkdir(0o700, exist_ok=True)
+        except OSError as error:
+            raise Refusal(f"cannot write to {self.path}: {error.strerror}") from error
+
+    @cached_property
+    def id(self) -> str:
+        """Stays with the sweep when its folder is moved or copied."""
+        try:
+            stamp = json.loads(self.stamp.read_bytes())
+            if stamp["format"] > FORMAT:
+                raise Refusal(
+                    f"{self.path} has sweep format {stamp['format']} and this release reads {FORMAT}: upgrade it"
+                )
+            return uuid.UUID(stamp["id"]).hex
+        except (ValueError, KeyError, TypeError) as error:
+            raise Refusal(f"{self.stamp} is damaged, or is not this program's") from error
+
+    @cached_property
+    def tag(self) -> str:
+        """Differs between copies, so that one never takes another's jobs or processes for its own."""
+        return hashlib.sha256(os.fsencode(self.path)).hexdigest()[:10]
+
+    def mirrored(self) -> dict[str, Any]:
+        """What MLflow has been told: the "experiment", and in "runs" the run of each trial and of the "sweep"."""
+        return json.loads(self.run_ids.read_bytes()) if self.run_ids.exists() else {}

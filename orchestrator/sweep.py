@@ -1,0 +1,39 @@
+"""Start, resume or extend a sweep."""
+
+import argparse
+from pathlib import Path
+
+from orchestrator import cli
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m orchestrator.sweep", description=__doc__)
+    parser.add_argument("spec", type=Path, metavar="SPEC.yaml")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="dotted.key=value", help="replaces a value of the spec"
+    )
+    parser.add_argument("--dir", type=Path, help="the sweep's folder (default: sweeps/<spec name>)")
+    parser.add_argument("--dry-run", action="store_true", help="check everything, and show what would run")
+    parser.add_argument("--json", action="store_true", help="with --dry-run: print the resolved spec")
+    parser.add_argument("--local", action="store_true", help="ignore the slurm section")
+    parser.add_argument("--wait", action="store_true", help="follow a submitted sweep to its end")
+    arguments = parser.parse_intermixed_args()
+    if arguments.json and not arguments.dry_run:
+        parser.error("--json goes with --dry-run")
+
+    from orchestrator import launch
+
+    plan, reader = launch.prepare(arguments.spec, arguments.overrides, arguments.dir, arguments.local)
+    if arguments.dry_run:
+        from orchestrator import preview
+
+        print(preview.as_json(plan) if arguments.json else preview.as_text(plan, reader.folder))
+        return 0
+
+    from orchestrator import follow
+
+    return follow.carry_out(plan, reader, arguments.wait)
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,1 @@
+"""Keeps MLflow equal to the journal, away from the training path."""

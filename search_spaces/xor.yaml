@@ -1,0 +1,16 @@
+# XOR from its four corners (§3.1): all five penalty variants, in seconds on any machine.
+trainable: xor
+trials: 256
+space:
+  penalty: [none, decay, sgm, uniform, weighted]
+  lambda1: {low: 1e-5, high: 1, log: true}
+  lambda2: {low: 1e-5, high: 1, log: true}
+settings:
+  hidden: 32
+  lr: 1e-2
+  epochs: 10
+  steps_per_epoch: 100
+include:
+  - {penalty: none}
+  - {penalty: uniform, lambda1: 0.1, lambda2: 0.1}  # the paper's setting
+confirm: {top: 3, seeds: 20}

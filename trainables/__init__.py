@@ -1,0 +1,1 @@
+"""The trainers. They need only torch, torchvision and pyarrow; `tune` alone imports Ray."""

@@ -1,0 +1,34 @@
+"""The stack of convolution blocks of §3.2."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Pixels(nn.Module):
+    """Turns uint8 images into normalised floats. Images stay bytes until they are on the device."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, mean: tuple[float, ...] = (0.0,), deviation: tuple[float, ...] = (1.0,)) -> None:
+        super().__init__()
+        spread = torch.tensor(deviation).view(-1, 1, 1)
+        self.register_buffer("scale", 1 / (255 * spread), persistent=False)
+        self.register_buffer("shift", -torch.tensor(mean).view(-1, 1, 1) / spread, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, images, self.scale).to(memory_format=torch.channels_last)
+
+
+def blocks(channels: int, filters: int, round_up: bool = False) -> nn.Sequential:
+    """Four of convolution, batch normalisation, ReLU and 2 × 2 max-pooling."""
+    layers: list[nn.Module] = []
+    for inputs in (channels, filters, filters, filters):
+        layers += [
+            nn.Conv2d(inputs, filters, 3, padding=1, bias=False),
+            nn.BatchNorm2d(filters),
+            # Pooling commutes with ReLU, which then has a quarter of the work.
+            nn.MaxPool2d(2, ceil_mode=round_up),
+            nn.ReLU(inplace=True),
+        ]
+    return nn.Sequential(*layers, nn.Flatten())

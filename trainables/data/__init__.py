@@ -1,0 +1,1 @@
+"""Reads data sets as they were downloaded, and keeps them in a form that loads fast."""

@@ -1,0 +1,72 @@
+"""The folder of a prepared data set: its manifest, its lock and its place in the cache."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+from typing import Any
+
+from filelock import FileLock
+
+from trainables.errors import DataError
+from trainables.files import write_text
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+Manifest = dict[str, Any]
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sweep-orchestrator"
+    return Path(os.environ.get("ORCHESTRATOR_CACHE") or default).expanduser().absolute()
+
+
+def digest(parts: Iterable[object]) -> str:
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(repr(part).encode())
+    return hashed.hexdigest()[:16]
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a path names what a file manager or an archiver left beside the data."""
+    return any(part.startswith(".") or part == "__MACOSX" for part in PurePath(name).parts)
+
+
+def require(source: Path) -> None:
+    if not source.exists():
+        raise DataError(f"{source} does not exist: give the path of the data set, or of `prepare`'s output")
+
+
+def read_manifest(folder: Path, kind: str) -> Manifest | None:
+    """The manifest, which is written last, or None if `folder` is not a whole prepared data set."""
+    path = folder / MANIFEST
+    if not path.is_file():
+        return None
+    try:
+        manifest = json.loads(path.read_bytes())
+        version, found = manifest["format"], manifest["kind"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise DataError(f"{path} is damaged, or not this program's: prepare the data again") from error
+    if version > FORMAT:
+        raise DataError(f"{folder} has data format {version} and this release reads {FORMAT}: upgrade it")
+    if found != kind:
+        raise DataError(f"{folder} holds prepared data of the kind {found!r}, and this task needs {kind!r}")
+    return manifest
+
+
+def write_manifest(folder: Path, kind: str, **facts: Any) -> None:
+    write_text(folder / MANIFEST, json.dumps({"format": FORMAT, "kind": kind, **facts}))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Create `folder`, and wait until no other process is filling it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            yield
+    except OSError as error:
+        raise DataError(f"cannot prepare data in {folder}: {error}") from error

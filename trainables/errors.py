@@ -1,0 +1,12 @@
+import errno
+
+#: Errors that are the file system's fault, and pass when it is mended.
+DISK_TROUBLE = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.EROFS}
+
+
+class DataError(Exception):
+    """The data set is missing or unusable. The message gives the cause and the remedy."""
+
+
+class StorageError(Exception):
+    """A checkpoint could not be written. It says nothing about the trial itself."""

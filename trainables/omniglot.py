@@ -1,0 +1,116 @@
+"""§3.2: a classifier of Omniglot's background characters, scored one-shot on unseen alphabets."""
+
+import random
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from trainables import augment, convnet, oneshot
+from trainables.data import omniglot
+from trainables.errors import DataError
+from trainables.network import Network
+from trainables.settings import setting
+from trainables.task import Batch, BatchSettings, Metrics, Split, TensorTask
+
+
+@dataclass(frozen=True, kw_only=True)
+class OmniglotSettings(oneshot.OneShotSettings, BatchSettings):
+    lr: float = 3e-3
+    epochs: int = 20
+    schedule: Literal["constant", "cosine"] = "cosine"
+    warmup: float = 0.2
+    data: Path | None = setting(None, "Omniglot as downloaded or prepared; fetched when not given")
+    filters: int = setting(128, "Filters in each of the four blocks", ge=1, le=4096)
+    pooling: Literal["floor", "ceil"] = setting("floor", "`ceil` keeps odd edges: φ has 4 × filters entries")
+    augment: float = setting(1.0, "Strength of random affine distortion; 0 is none", ge=0, le=5)
+    rotations: bool = setting(False, "Treat quarter turns of a character as new classes")
+    validation_alphabets: int = setting(5, "Background alphabets held out for the objective", ge=1)
+
+
+class Omniglot(TensorTask):
+    settings_type = OmniglotSettings
+    settings: OmniglotSettings
+
+    @cached_property
+    def drawings(self) -> omniglot.Drawings:
+        return omniglot.load(self.settings.data)
+
+    @cached_property
+    def held_out(self) -> list[str]:
+        alphabets = self.drawings.alphabets("background")
+        if self.settings.validation_alphabets >= len(alphabets):
+            raise DataError(f"there are {len(alphabets)} background alphabets: lower validation_alphabets")
+        random.Random(self.settings.split_seed).shuffle(alphabets)
+        return sorted(alphabets[: self.settings.validation_alphabets])
+
+    def subset(self, split: Split) -> omniglot.Subset:
+        if split == "test":
+            return self.drawings.subset("evaluation", self.drawings.alphabets("evaluation"))
+        training = sorted(set(self.drawings.alphabets("background")) - set(self.held_out))
+        return self.drawings.subset("background", training if split == "train" else self.held_out)
+
+    def inspect(self) -> dict[str, Any]:
+        splits: tuple[Split, ...] = "train", "validation", "test"
+        usable = {split: int((self.subset(split).labels.bincount() >= 2).sum()) for split in splits}
+        for split in splits[1:]:
+            if usable[split] < oneshot.WAYS:
+                raise DataError(
+                    f"the {split} split has {usable[split]} characters and an episode needs {oneshot.WAYS}: "
+                    "give all of Omniglot, or raise validation_alphabets"
+                )
+        counts = ", ".join(f"{count} {split}" for split, count in usable.items())
+        return {
+            "fingerprint": self.drawings.fingerprint,
+            "split": f"characters: {counts}; validation alphabets: {', '.join(self.held_out)}",
+        }
+
+    def data(self, split: Split) -> Batch:
+        return self.subset(split)[:2]
+
+    @cached_property
+    def characters(self) -> int:
+        return int(self.tensors("train")[1].max()) + 1
+
+    def features(self) -> nn.Module:
+        blocks = convnet.blocks(1, self.settings.filters, self.settings.pooling == "ceil")
+        return nn.Sequential(convnet.Pixels(), blocks)
+
+    def head(self) -> nn.Linear:
+        width = self.settings.filters * (4 if self.settings.pooling == "ceil" else 1)
+        return nn.Linear(width, self.characters * (4 if self.settings.rotations else 1))
+
+    def augment(self, inputs: Tensor, targets: Tensor, random: torch.Generator) -> Batch:
+        if not (self.settings.augment or self.settings.rotations):
+            return inputs, targets
+        turns = torch.randint(4 if self.settings.rotations else 1, (len(inputs),), generator=random)
+        warped = augment.warp(inputs, self.settings.augment, turns, random, self.hardware)
+        return warped, targets + self.characters * self.hardware.send(turns)
+
+    def evaluate(self, network: Network, split: Split) -> Metrics:
+        """`accuracy` is across alphabets. The test split adds the two harder protocols."""
+        settings = self.settings
+        images, labels = self.tensors(split)
+        labels = labels.cpu()
+        embeddings = network.embed_all(images, 64)
+        metrics = oneshot.score(embeddings, oneshot.draw(labels, settings.episodes), settings.distance)
+        if split == "test":
+            alphabets = self.subset(split).alphabets
+            if any(len(labels[alphabets == one].unique()) >= oneshot.WAYS for one in alphabets.unique()):
+                within = oneshot.draw(labels, settings.episodes, alphabets)
+                metrics |= oneshot.score(embeddings, within, settings.distance, "within_alphabet")
+            if runs := self.drawings.alphabets("runs"):
+                # Each class of a run has two drawings: the training one, then the test one.
+                pairs = self.drawings.subset("runs", runs).images.to(self.hardware.device)
+                episodes = oneshot.Episodes(*torch.arange(len(pairs)).view(len(runs), -1, 2).unbind(-1))
+                metrics |= oneshot.score(
+                    network.embed_all(pairs, 64), episodes, settings.distance, "lake_runs"
+                )
+        return metrics
+
+    def read_image(self, path: Path) -> Tensor:
+        pixels = bytearray(omniglot.shrink(path.read_bytes()))
+        return torch.frombuffer(pixels, dtype=torch.uint8).view(1, omniglot.SIZE, omniglot.SIZE)

@@ -1,0 +1,58 @@
+"""The settings that every task has, and how a task declares more."""
+
+import dataclasses
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+LAMBDAS = ("lambda1", "lambda2")
+LAMBDAS_USED = {
+    "none": (),
+    "decay": ("lambda2",),
+    "sgm": ("lambda1",),
+    "uniform": LAMBDAS,
+    "weighted": LAMBDAS,
+}
+
+
+def setting(default: Any, description: str, **bounds: float) -> Any:
+    """Declare a setting. `bounds` are `gt`, `ge`, `lt` and `le`; specs are checked against them."""
+    return dataclasses.field(default=default, metadata={"description": description, **bounds})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A subclass may give a field a new plain default: its description and bounds carry over."""
+
+    penalty: Literal["none", "decay", "sgm", "uniform", "weighted"] = setting("uniform", "Penalty variant")
+    lambda1: float = setting(1e-4, "Strength of the feature term", ge=0)
+    lambda2: float = setting(1e-4, "Strength of the last layer's weight term", ge=0)
+    epochs: int = setting(10, "Length of a full trial; metrics are recorded after each", ge=1, le=100_000)
+    seed: int = setting(0, "Seeds the weights, the data order and augmentation", ge=0, lt=2**32)
+    optimizer: Literal["adam", "sgd"] = setting("adam", "Optimiser")
+    lr: float = setting(1e-3, "Peak learning rate", gt=0)
+    momentum: float = setting(0.9, "SGD's momentum, or Adam's first beta", ge=0, lt=1)
+    weight_decay: float = setting(0.0, "Decay of the feature extractor's matrices and kernels", ge=0)
+    schedule: Literal["constant", "cosine"] = setting("constant", "The rate after warm-up")
+    warmup: float = setting(0.0, "Share of training over which the rate rises", ge=0, lt=1)
+    precision: Literal["auto", "float32"] = setting("auto", "`auto` uses 16 bits where they are faster")
+
+    def strength(self, name: str) -> float:
+        """The value of `lambda1` or `lambda2`, or 0 where the variant has no such term."""
+        return getattr(self, name) if name in LAMBDAS_USED[self.penalty] else 0.0
+
+    @classmethod
+    def from_plain(cls, values: Mapping[str, Any]) -> Self:
+        """Build from checked values as JSON holds them."""
+        hints = typing.get_type_hints(cls)
+        return cls(**{name: _revive(hints[name], value) for name, value in values.items()})
+
+
+def _revive(hint: Any, value: Any) -> Any:
+    if isinstance(value, str) and Path in (hint, *typing.get_args(hint)):
+        return Path(value)
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return hint(**value)
+    return tuple(value) if typing.get_origin(hint) is tuple else value
