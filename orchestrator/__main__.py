@@ -16,13 +16,9 @@ def parser() -> argparse.ArgumentParser:
             command.add_argument("dir", type=Path, metavar="DIR", help="the sweep's folder")
         return command
 
-    add("status", "show the trials, the leaders, failures and jobs").add_argument(
-        "--json", action="store_true"
-    )
+    add("status", "show the trials, the leaders, failures and jobs").add_argument("--json", action="store_true")
     add("best", "show the winner and the verdict").add_argument("--json", action="store_true")
-    add("logs", "show the end of each log, and failed trials' tracebacks").add_argument(
-        "--lines", type=int, default=30
-    )
+    add("logs", "show the end of each log, and failed trials' tracebacks").add_argument("--lines", type=int, default=30)
     add("cancel", "stop the sweep and its jobs; the sweep command continues it")
     retry = add("retry", "run the failed trials again")
     retry.add_argument("--wait", action="store_true", help="follow a submitted sweep to its end")

@@ -32,9 +32,7 @@ def run(
     local: bool = False,
 ) -> Results:
     """Start, resume or extend a sweep, and wait for it. A bad spec raises `orchestrator.errors.Refusal`."""
-    assignments = [
-        f"{key}={json.dumps(value, default=os.fspath)}" for key, value in (overrides or {}).items()
-    ]
+    assignments = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in (overrides or {}).items()]
     plan, reader = launch.prepare(Path(spec), assignments, Path(directory) if directory else None, local)
     code = follow.carry_out(plan, reader, wait=True)
     found = load(reader.folder.path)

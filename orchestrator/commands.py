@@ -32,11 +32,7 @@ def best(arguments: Namespace) -> int:
         print(json.dumps(found or empty, indent=2))
     else:
         labels = {"mlflow_run_id": "MLflow run", "spec": "Spec", "model": "MLflow model"}
-        print(
-            "\n".join(
-                lines + [f"{label}: {found[key]}" for key, label in labels.items() if found and found[key]]
-            )
-        )
+        print("\n".join(lines + [f"{label}: {found[key]}" for key, label in labels.items() if found and found[key]]))
     return 0 if found else 1
 
 
@@ -76,9 +72,7 @@ def retry(arguments: Namespace) -> int:
     from orchestrator import follow, launch
 
     reader = _open(arguments)
-    if reader.state.phase != "failed" and not any(
-        trial.state == "failed" for trial in reader.state.trials.values()
-    ):
+    if reader.state.phase != "failed" and not any(trial.state == "failed" for trial in reader.state.trials.values()):
         print("No trial has failed.")
         return 0
     return follow.carry_out(launch.recall(reader, arguments.local), reader, arguments.wait, retry=True)
@@ -95,9 +89,7 @@ def report(arguments: Namespace) -> None:
         write_report(reader.folder, plan, reader.state, reader.live())
         write_study(reader.folder.study, plan, reader.state)
     except OSError as error:
-        raise Refusal(
-            f"cannot write to {reader.folder.path}: {error.strerror}. Copy the folder first"
-        ) from error
+        raise Refusal(f"cannot write to {reader.folder.path}: {error.strerror}. Copy the folder first") from error
     print(results.sentences(reader.state)[0], reader.folder.report, sep="\n")
 
 
@@ -118,8 +110,8 @@ def specs(arguments: Namespace) -> None:
     if arguments.name is None:
         for name, path in shipped.items():
             print(f"{name:28}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
-    elif path := shipped.get(arguments.name.removesuffix(".yaml")):
-        print(path.read_text(encoding="utf-8"), end="")
+    elif chosen := shipped.get(arguments.name.removesuffix(".yaml")):
+        print(chosen.read_text(encoding="utf-8"), end="")
     else:
         raise Refusal(f"no shipped spec is called {arguments.name}: choose from {', '.join(shipped)}")
 

@@ -62,9 +62,7 @@ class Driver:
         if journal.state.phase != "queued":
             write_outputs(self.folder, self.plan, journal.state)
             if not mirror.finish(patient=not self.stop.is_set()):
-                self.say(
-                    "MLflow is behind, since its store did not answer. Run the same command to catch it up."
-                )
+                self.say("MLflow is behind, since its store did not answer. Run the same command to catch it up.")
             journal.check()
             write_tables(self.folder, journal.state, live=False)
         journal.record("close")
@@ -72,9 +70,7 @@ class Driver:
     def _train(self) -> tuple[str, str]:
         state = self.journal.state
         if state.barren >= MAX_BARREN:
-            raise Halt(
-                f"{MAX_BARREN} attempts in a row ended before any checkpoint: allow more time, or see the logs"
-            )
+            raise Halt(f"{MAX_BARREN} attempts in a row ended before any checkpoint: allow more time, or see the logs")
         self.journal.record("phase", phase="running")
         planner = Planner(self.plan, self.journal)
         if not planner.concluded:

@@ -55,11 +55,7 @@ def carry_out(plan: Plan, reader: Reader, wait: bool, retry: bool = False) -> in
                 watcher.wait(signals, show)
     found = watcher()
     if found["state"] == "finished":
-        print(
-            "\n".join(
-                [status.headline(found), *status.failure_lines(found), *results.sentences(reader.state)]
-            )
-        )
+        print("\n".join([status.headline(found), *status.failure_lines(found), *results.sentences(reader.state)]))
         print(f"Report: {folder.report}")
     else:
         print(status.as_text(found), file=sys.stderr if found["state"] == "failed" else sys.stdout)

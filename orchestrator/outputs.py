@@ -23,9 +23,7 @@ def winner_spec(plan: Plan, state: State) -> str:
     """A spec that trains the published weights again."""
     assert state.verdict
     spec = {"trainable": plan.spec.trainable, "name": f"{plan.spec.name[:190]}-best"}
-    extras = plan.spec.model_dump(
-        include={"resources", "slurm"}, exclude={"slurm": {"profile"}}, exclude_defaults=True
-    )
+    extras = plan.spec.model_dump(include={"resources", "slurm"}, exclude={"slurm": {"profile"}}, exclude_defaults=True)
     extras |= {"import_path": plan.import_path} if plan.import_path else {}
     settings = plan.settings(state.trials[state.verdict["weights"]].params)
     yaml, text = YAML(), io.StringIO()

@@ -28,7 +28,7 @@ def as_text(plan: Plan, folder: Folder) -> str:
     lines = [
         f"{spec.name}: {plan.total or 'as time allows,'} trials of {spec.trainable}, {spec.sampler} sampler, {pruning}",
         f"Folder: {folder.path}",
-        *(f"Data {name}: {value}" for name, value in plan.data.items()),
+        *(f"Data {name}: {value}" for name, value in plan.provenance.items()),
         f"Tracking: {address.describe(plan, folder)}",
         f"Slots: {placement.slots}, each of {placement.slot.cpus} CPUs and {placement.slot.gpus:g} GPUs",
     ]

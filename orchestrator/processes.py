@@ -79,11 +79,7 @@ def catching_signals() -> Iterator[Signals]:
     signals = Signals()
     main = threading.current_thread() is threading.main_thread()
     # nohup has asked for a hang-up to be ignored.
-    wanted = [
-        one
-        for one in STOP_SIGNALS
-        if main and (one, signal.getsignal(one)) != (signal.SIGHUP, signal.SIG_IGN)
-    ]
+    wanted = [one for one in STOP_SIGNALS if main and (one, signal.getsignal(one)) != (signal.SIGHUP, signal.SIG_IGN)]
     before = {one: signal.signal(one, lambda number, _: signals.received.append(number)) for one in wanted}
     try:
         yield signals

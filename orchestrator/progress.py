@@ -22,9 +22,7 @@ def panel(found: Status) -> RenderableType:
     done = status.ended(found["trials"]) + status.ended(found["confirm"])
     table = Table("leader", "objective", "epochs", "parameters", box=None, header_style="dim", pad_edge=False)
     for leader in found["leaders"]:
-        table.add_row(
-            leader["trial"], f"{leader['objective']:.4f}", str(leader["epochs"]), describe(leader["params"])
-        )
+        table.add_row(leader["trial"], f"{leader['objective']:.4f}", str(leader["epochs"]), describe(leader["params"]))
     notes = [*filter(None, [found["reason"]]), *status.failure_lines(found), *status.job_lines(found)]
     bar = Table.grid()
     bar.add_row(ProgressBar(total if found["total"] else None, done, width=60))

@@ -9,10 +9,7 @@ _CONTROLS = {"none": "no penalty", "decay": "weight decay on the last layer alon
 
 
 def describe(params: dict[str, Any]) -> str:
-    shown = (
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-        for name, value in params.items()
-    )
+    shown = (f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in params.items())
     return " ".join(shown) or "the fixed settings"
 
 
@@ -39,11 +36,7 @@ def best(folder: Folder, state: State) -> dict[str, Any] | None:
 
 def span(found: dict[str, float], sign: str = "") -> str:
     text = f"{found['mean']:{sign}.4g}"
-    return (
-        f"{text} (95% interval {found['low']:{sign}.4g} to {found['high']:{sign}.4g})"
-        if "low" in found
-        else text
-    )
+    return f"{text} (95% interval {found['low']:{sign}.4g} to {found['high']:{sign}.4g})" if "low" in found else text
 
 
 def sentences(state: State) -> list[str]:
@@ -60,9 +53,7 @@ def sentences(state: State) -> list[str]:
     confirmed = verdict["confirmed"]
     trial = state.trials[verdict["trial"]]
     validation = (
-        span(confirmed["validation"]) + f" on {confirmed['seeds']} fresh seeds"
-        if confirmed
-        else f"{trial.score:.4g}"
+        span(confirmed["validation"]) + f" on {confirmed['seeds']} fresh seeds" if confirmed else f"{trial.score:.4g}"
     )
     lines = [
         _headline(verdict),
@@ -77,11 +68,7 @@ def sentences(state: State) -> list[str]:
     for control in verdict["comparisons"]:
         against = f"Against {_CONTROLS[control['penalty']]} ({describe(control['params'])})"
         if difference := control["difference"]:
-            widened = (
-                f", widened for a choice among {difference['choices']} pairs"
-                if difference["choices"] > 1
-                else ""
-            )
+            widened = f", widened for a choice among {difference['choices']} pairs" if difference["choices"] > 1 else ""
             lines.append(
                 f"{against}: test {objective} {span(difference, '+')}, paired over {difference['seeds']} seeds{widened}."
             )
@@ -97,16 +84,11 @@ def _headline(verdict: dict[str, Any]) -> str:
         return "Not confirmed: this is the top score on one seed, and is partly luck. Add confirm=on to check it."
     if verdict["confirmed"]["penalty"] == "none":
         return "No evidence of a gain: on fresh seeds, training with no penalty did best."
-    beaten = {
-        one["penalty"]: bool(one["difference"] and one["difference"]["gain"])
-        for one in verdict["comparisons"]
-    }
+    beaten = {one["penalty"]: bool(one["difference"] and one["difference"]["gain"]) for one in verdict["comparisons"]}
     if "none" not in beaten:
         return "No evidence of a gain: the control without a penalty failed or diverged, so there is no comparison."
     if not beaten["none"]:
-        return (
-            "No evidence of a gain: on test, the winner is not clearly better than training with no penalty."
-        )
+        return "No evidence of a gain: on test, the winner is not clearly better than training with no penalty."
     if not beaten.get("decay", True):
         return "The winner beats no penalty, but there is no evidence of a gain over weight decay alone."
     return f"The gain is real: on fresh seeds, the winner beats {' and '.join(map(_CONTROLS.__getitem__, beaten))}."

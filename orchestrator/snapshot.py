@@ -21,8 +21,6 @@ def snapshot(plan: Plan, folder: Folder) -> None:
     folder.code.mkdir()
     for source in (_OURS, _TRAINABLES, *(Path(plan.import_path or ".", name) for name in plan.own_code)):
         if source.is_dir():
-            shutil.copytree(
-                source, folder.code / source.name, ignore=shutil.ignore_patterns("__pycache__", ".*")
-            )
+            shutil.copytree(source, folder.code / source.name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
         else:
             shutil.copyfile(source, folder.code / source.name)

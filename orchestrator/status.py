@@ -59,11 +59,7 @@ def status(reader: Reader, jobs: list[queue.Job]) -> dict[str, Any]:
 
 def _failed_start(reader: Reader) -> str:
     """The end of the head's log, if no driver has run since the submission."""
-    return (
-        queue.last_words(reader.folder, "head")
-        if reader.state.submitted_in == reader.state.generation
-        else ""
-    )
+    return queue.last_words(reader.folder, "head") if reader.state.submitted_in == reader.state.generation else ""
 
 
 def leaders(state: State, count: int = 5) -> list[dict[str, Any]]:
@@ -72,9 +68,7 @@ def leaders(state: State, count: int = 5) -> list[dict[str, Any]]:
     trials = state.ranked()[:count]
     if len(trials) < count:
         training = [trial for trial in state.search if trial.state in UNFINISHED and trial.score is not None]
-        trials += sorted(training, key=lambda trial: -state.sign * (trial.score or 0.0))[
-            : count - len(trials)
-        ]
+        trials += sorted(training, key=lambda trial: -state.sign * (trial.score or 0.0))[: count - len(trials)]
     return [{"trial": t.id, "objective": t.score, "epochs": t.epoch, "params": t.params} for t in trials]
 
 
@@ -119,10 +113,7 @@ def ended(counts: dict[str, int]) -> int:
 
 def failure_lines(found: dict[str, Any]) -> list[str]:
     failures = found["failures"]
-    lines = [
-        f"{one['trial']} failed ({describe(one['params'])}): {one['error']}"
-        for one in failures[:_FAILURES_SHOWN]
-    ]
+    lines = [f"{one['trial']} failed ({describe(one['params'])}): {one['error']}" for one in failures[:_FAILURES_SHOWN]]
     return (
         [
             *lines,
@@ -140,8 +131,7 @@ def job_lines(found: dict[str, Any]) -> list[str]:
 def as_text(found: dict[str, Any]) -> str:
     lines = [f"{found['name']} is {headline(found)}", *filter(None, [found["reason"]])]
     lines += [
-        f"  {t['trial']}  {t['objective']:.4f}  epoch {t['epochs']}  {describe(t['params'])}"
-        for t in found["leaders"]
+        f"  {t['trial']}  {t['objective']:.4f}  epoch {t['epochs']}  {describe(t['params'])}" for t in found["leaders"]
     ]
     lines += failure_lines(found) + job_lines(found)
     if found["state"] in ("interrupted", "cancelled"):

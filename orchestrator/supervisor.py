@@ -34,9 +34,7 @@ def supervise(reader: Reader, signals: processes.Signals, watch: Callable[[], No
         crashes, advances = 1 if state.advances > advances else crashes + 1, state.advances
         if crashes == MAX_CRASHES:
             cause = message or f"it ended with code {code}"
-            set_phase(
-                reader, "failed", f"the driver died {crashes} times in a row: {cause} (see logs/driver.log)"
-            )
+            set_phase(reader, "failed", f"the driver died {crashes} times in a row: {cause} (see logs/driver.log)")
             return ""
 
 
@@ -54,9 +52,7 @@ def set_phase(reader: Reader, phase: str, reason: str = "") -> None:
 def _run_driver(reader: Reader, signals: processes.Signals, watch: Callable[[], None]) -> tuple[int, str]:
     folder = reader.folder
     with (folder.logs / "driver.log").open("a") as log:
-        driver = processes.spawn(
-            "orchestrator.driver", folder.path, os.getpid(), stdout=subprocess.PIPE, stderr=log
-        )
+        driver = processes.spawn("orchestrator.driver", folder.path, os.getpid(), stdout=subprocess.PIPE, stderr=log)
     assert driver.stdin and driver.stdout
     deadline = None
     with driver:

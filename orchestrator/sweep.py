@@ -9,9 +9,7 @@ from orchestrator import cli
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m orchestrator.sweep", description=__doc__)
     parser.add_argument("spec", type=Path, metavar="SPEC.yaml")
-    parser.add_argument(
-        "overrides", nargs="*", metavar="dotted.key=value", help="replaces a value of the spec"
-    )
+    parser.add_argument("overrides", nargs="*", metavar="dotted.key=value", help="replaces a value of the spec")
     parser.add_argument("--dir", type=Path, help="the sweep's folder (default: sweeps/<spec name>)")
     parser.add_argument("--dry-run", action="store_true", help="check everything, and show what would run")
     parser.add_argument("--json", action="store_true", help="with --dry-run: print the resolved spec")

@@ -38,9 +38,7 @@ class Training:
 
         if self.plan.placement.mode == "attached" and not self.head.slots():
             slot = self.plan.placement.slot
-            raise Halt(
-                f"no node of the Ray cluster has {slot.cpus} CPUs and {slot.gpus:g} GPUs: lower resources"
-            )
+            raise Halt(f"no node of the Ray cluster has {slot.cpus} CPUs and {slot.gpus:g} GPUs: lower resources")
         self.ticked = time.monotonic()
         searcher.run(self.planner, searcher.Hooks(self._slots, self._assignment, self._tick), self.head.temp)
         self._record_usage()
@@ -51,9 +49,7 @@ class Training:
 
     def _assignment(self, pack: Pack) -> Assignment:
         plan, folder, leg = self.plan, self.folder, pack.leg
-        members = [
-            Member(trial.id, plan.settings(trial.params), latest(folder, trial)) for trial in pack.trials
-        ]
+        members = [Member(trial.id, plan.settings(trial.params), latest(folder, trial)) for trial in pack.trials]
         return Assignment(
             task=plan.spec.trainable,
             members=members,

@@ -1,7 +1,20 @@
 """The stack of convolution blocks of §3.2."""
 
+from dataclasses import dataclass
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
+
+from trainables.settings import setting
+from trainables.task import BatchSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageSettings(BatchSettings):
+    schedule: Literal["constant", "cosine"] = "cosine"
+    warmup: float = 0.2
+    last_norm: bool = setting(True, "Batch normalisation on the last hidden layer, as on the earlier ones")
 
 
 class Pixels(nn.Module):
@@ -20,13 +33,13 @@ class Pixels(nn.Module):
         return torch.addcmul(self.shift, images, self.scale).to(memory_format=torch.channels_last)
 
 
-def blocks(channels: int, filters: int, round_up: bool = False) -> nn.Sequential:
+def blocks(channels: int, filters: int, round_up: bool = False, last_norm: bool = True) -> nn.Sequential:
     """Four of convolution, batch normalisation, ReLU and 2 × 2 max-pooling."""
     layers: list[nn.Module] = []
-    for inputs in (channels, filters, filters, filters):
+    for inputs, norm in zip((channels, filters, filters, filters), (True, True, True, last_norm), strict=True):
         layers += [
-            nn.Conv2d(inputs, filters, 3, padding=1, bias=False),
-            nn.BatchNorm2d(filters),
+            nn.Conv2d(inputs, filters, 3, padding=1, bias=not norm),
+            nn.BatchNorm2d(filters) if norm else nn.Identity(),
             # Pooling commutes with ReLU, which then has a quarter of the work.
             nn.MaxPool2d(2, ceil_mode=round_up),
             nn.ReLU(inplace=True),

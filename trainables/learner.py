@@ -51,9 +51,7 @@ class Solo(Learner):
         super().__init__([settings], task.network(settings.seed))
         self.hardware = hardware = task.hardware
         self.optimizer = _optimizer(self.network, settings)
-        self.scaler = torch.amp.GradScaler(
-            hardware.device.type, enabled=self.network.half_dtype == torch.float16
-        )
+        self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=self.network.half_dtype == torch.float16)
         self.model: nn.Module = self.network
         if hardware.world > 1:
             self.model = nn.parallel.DistributedDataParallel(self.network)

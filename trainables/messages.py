@@ -46,6 +46,8 @@ class Outcome:
     epochs: list[tuple[int, float, dict[str, float]]] = field(default_factory=list)
     diverged: bool = False
     test: dict[str, float] | None = None
+    #: `Task.picture`, as a string of 0 and 1 per row.
+    picture: list[str] | None = None
 
 
 @dataclass

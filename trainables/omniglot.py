@@ -14,21 +14,22 @@ from trainables.data import omniglot
 from trainables.errors import DataError
 from trainables.network import Network
 from trainables.settings import setting
-from trainables.task import Batch, BatchSettings, Metrics, Split, TensorTask
+from trainables.task import Batch, Metrics, Split, TensorTask
 
 
 @dataclass(frozen=True, kw_only=True)
-class OmniglotSettings(oneshot.OneShotSettings, BatchSettings):
+class OmniglotSettings(oneshot.OneShotSettings, convnet.ImageSettings):
     lr: float = 3e-3
     epochs: int = 20
-    schedule: Literal["constant", "cosine"] = "cosine"
-    warmup: float = 0.2
     data: Path | None = setting(None, "Omniglot as downloaded or prepared; fetched when not given")
     filters: int = setting(128, "Filters in each of the four blocks", ge=1, le=4096)
     pooling: Literal["floor", "ceil"] = setting("floor", "`ceil` keeps odd edges: φ has 4 × filters entries")
     augment: float = setting(1.0, "Strength of random affine distortion; 0 is none", ge=0, le=5)
     rotations: bool = setting(False, "Treat quarter turns of a character as new classes")
-    validation_alphabets: int = setting(5, "Background alphabets held out for the objective", ge=1)
+    mirrors: bool = setting(False, "Treat the mirror image of a character as a new class")
+    validation_alphabets: int = setting(
+        5, "Background alphabets held out for the objective; with 0 it is measured on training ones", ge=0
+    )
 
 
 class Omniglot(TensorTask):
@@ -37,7 +38,7 @@ class Omniglot(TensorTask):
 
     @cached_property
     def drawings(self) -> omniglot.Drawings:
-        return omniglot.load(self.settings.data)
+        return omniglot.Drawings(self.settings.data)
 
     @cached_property
     def held_out(self) -> list[str]:
@@ -51,7 +52,7 @@ class Omniglot(TensorTask):
         if split == "test":
             return self.drawings.subset("evaluation", self.drawings.alphabets("evaluation"))
         training = sorted(set(self.drawings.alphabets("background")) - set(self.held_out))
-        return self.drawings.subset("background", training if split == "train" else self.held_out)
+        return self.drawings.subset("background", training if split == "train" else self.held_out or training[:5])
 
     def inspect(self) -> dict[str, Any]:
         splits: tuple[Split, ...] = "train", "validation", "test"
@@ -65,7 +66,7 @@ class Omniglot(TensorTask):
         counts = ", ".join(f"{count} {split}" for split, count in usable.items())
         return {
             "fingerprint": self.drawings.fingerprint,
-            "split": f"characters: {counts}; validation alphabets: {', '.join(self.held_out)}",
+            "split": f"characters: {counts}; validation alphabets: {', '.join(self.held_out) or 'none held out'}",
         }
 
     def data(self, split: Split) -> Batch:
@@ -75,20 +76,29 @@ class Omniglot(TensorTask):
     def characters(self) -> int:
         return int(self.tensors("train")[1].max()) + 1
 
+    @property
+    def turns(self) -> int:
+        return 4 if self.settings.rotations else 1
+
+    @property
+    def sides(self) -> int:
+        return 2 if self.settings.mirrors else 1
+
     def features(self) -> nn.Module:
-        blocks = convnet.blocks(1, self.settings.filters, self.settings.pooling == "ceil")
+        blocks = convnet.blocks(1, self.settings.filters, self.settings.pooling == "ceil", self.settings.last_norm)
         return nn.Sequential(convnet.Pixels(), blocks)
 
     def head(self) -> nn.Linear:
         width = self.settings.filters * (4 if self.settings.pooling == "ceil" else 1)
-        return nn.Linear(width, self.characters * (4 if self.settings.rotations else 1))
+        return nn.Linear(width, self.characters * self.turns * self.sides)
 
     def augment(self, inputs: Tensor, targets: Tensor, random: torch.Generator) -> Batch:
-        if not (self.settings.augment or self.settings.rotations):
+        if not self.settings.augment and self.turns * self.sides == 1:
             return inputs, targets
-        turns = torch.randint(4 if self.settings.rotations else 1, (len(inputs),), generator=random)
-        warped = augment.warp(inputs, self.settings.augment, turns, random, self.hardware)
-        return warped, targets + self.characters * self.hardware.send(turns)
+        poses = torch.randint(self.turns * self.sides, (len(inputs),), generator=random)
+        turns, mirrored = poses % self.turns, poses >= self.turns
+        warped = augment.warp(inputs, self.settings.augment, turns, mirrored, random, self.hardware)
+        return warped, targets + self.characters * self.hardware.send(poses)
 
     def evaluate(self, network: Network, split: Split) -> Metrics:
         """`accuracy` is across alphabets. The test split adds the two harder protocols."""
@@ -106,9 +116,7 @@ class Omniglot(TensorTask):
                 # Each class of a run has two drawings: the training one, then the test one.
                 pairs = self.drawings.subset("runs", runs).images.to(self.hardware.device)
                 episodes = oneshot.Episodes(*torch.arange(len(pairs)).view(len(runs), -1, 2).unbind(-1))
-                metrics |= oneshot.score(
-                    network.embed_all(pairs, 64), episodes, settings.distance, "lake_runs"
-                )
+                metrics |= oneshot.score(network.embed_all(pairs, 64), episodes, settings.distance, "lake_runs")
         return metrics
 
     def read_image(self, path: Path) -> Tensor:

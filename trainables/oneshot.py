@@ -46,9 +46,7 @@ def draw(labels: Tensor, count: int, groups: Tensor | None = None) -> Episodes:
     return Episodes(order[starts[classes] + first % size], order[starts[classes] + second % size])
 
 
-def score(
-    embeddings: Tensor, episodes: Episodes, distance: Distance, name: str = "accuracy"
-) -> dict[str, float]:
+def score(embeddings: Tensor, episodes: Episodes, distance: Distance, name: str = "accuracy") -> dict[str, float]:
     """The accuracy, and the half-width of its 95% interval over episodes."""
     if distance == "cosine":
         embeddings = torch.nn.functional.normalize(embeddings, dim=-1)

@@ -141,10 +141,10 @@ class Pack:
         metrics = self.task.evaluate(learner.network.eval(), split)
         learner.network.train()
         if self.task.objective not in metrics:
-            raise ValueError(
-                f"evaluate() gave {sorted(metrics)}, without the objective {self.task.objective!r}"
-            )
-        return {f"{split}/{name}": value for name, value in metrics.items()}
+            raise ValueError(f"evaluate() gave {sorted(metrics)}, without the objective {self.task.objective!r}")
+        theory = self.task.diagnose(learner.network, learner.penalty) if split == "validation" else {}
+        named = {f"{split}/{name}": value for name, value in metrics.items()}
+        return named | {f"theory/{name}": value for name, value in theory.items()}
 
     def _drop_diverged(self, outcomes: dict[str, Outcome]) -> None:
         for learner, members in list(self.learners.items()):
@@ -163,6 +163,9 @@ class Pack:
             seeds.reseed(self.hardware.device, "evaluation")
             for member, row in zip(members, _rows(self._evaluate(learner, "test")), strict=True):
                 outcomes[member].test = {name: value for name, value in row.items() if math.isfinite(value)}
+            if (pictures := self.task.picture(learner.network)) is not None:
+                for member, picture in zip(members, pictures.view(-1, *pictures.shape[-2:]).tolist(), strict=True):
+                    outcomes[member].picture = ["".join("01"[cell] for cell in line) for line in picture]
 
     def _save(self) -> str | None:
         finished = self.epoch == self.task.settings.epochs

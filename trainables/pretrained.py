@@ -20,11 +20,7 @@ class Embedder:
         weights = checkpoint.load(folder / "weights.pt")[recipe["trial"]]["network"]
         self.features = self.task.features().eval()
         self.features.load_state_dict(
-            {
-                name.removeprefix("features."): value
-                for name, value in weights.items()
-                if name.startswith("features.")
-            }
+            {name.removeprefix("features."): value for name, value in weights.items() if name.startswith("features.")}
         )
 
     @torch.no_grad()

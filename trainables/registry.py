@@ -9,8 +9,11 @@ if TYPE_CHECKING:
 
 BUILT_IN = {
     "xor": "trainables.xor:Xor",
+    "regression": "trainables.regression:Regression",
     "omniglot": "trainables.omniglot:Omniglot",
     "imagenet": "trainables.imagenet:ImageNet",
+    "mnist": "trainables.classify:Mnist",
+    "cifar10": "trainables.classify:Cifar10",
 }
 
 

@@ -45,8 +45,7 @@ class Stack(Learner):
     def _parts(self, matrix: Tensor) -> dict[str, Tensor]:
         columns = matrix[:, : sum(self.sizes)].split(self.sizes, dim=1)
         return {
-            name: part.unflatten(1, shape)
-            for (name, shape), part in zip(self.shapes.items(), columns, strict=True)
+            name: part.unflatten(1, shape) for (name, shape), part in zip(self.shapes.items(), columns, strict=True)
         }
 
     def step(self, inputs: Tensor, targets: Tensor, number: int, rate: float) -> None:

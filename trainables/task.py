@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from trainables import seeds
 from trainables.hardware import CPU, Hardware
 from trainables.network import Network
+from trainables.penalty import Penalty
 from trainables.settings import Settings, setting
 
 Batch = tuple[Tensor, Tensor]
@@ -66,6 +67,14 @@ class Task(ABC):
     def evaluate(self, network: Network, split: Split) -> Metrics:
         """Metrics on "validation" or "test", `objective` among them."""
 
+    def diagnose(self, network: Network, penalty: Penalty) -> Metrics:
+        """Further measurements of the weights, recorded every epoch under theory/."""
+        return {}
+
+    def picture(self, network: Network) -> Tensor | None:
+        """The predicted class over a square grid of inputs, for the report."""
+        return None
+
     def read_image(self, path: Path) -> Tensor:
         """An image file as an input of the feature extractor."""
         raise TypeError(f"{type(self).__name__} embeds arrays, not image files")
@@ -79,6 +88,8 @@ class Task(ABC):
         return [first, *itertools.islice(batches, max(0, count - 1))]
 
     def network(self, seed: int) -> Network:
+        # Data that loads on first use, and draws random numbers, must do so before the seeding.
+        _ = self.steps_per_epoch
         seeds.reseed(self.hardware.device, seed, "weights")
         half = self.hardware.half_dtype() if self.settings.precision == "auto" else None
         network = Network(self.features(), self.head(), half).to(self.hardware.device)
@@ -118,8 +129,9 @@ class TensorTask(Task):
 
     def tensors(self, split: Split) -> Batch:
         if split not in self._loaded:
-            seeds.reseed(self.hardware.device, "data", split)
-            inputs, targets = self.data(split)
+            with torch.random.fork_rng(devices=[]):
+                seeds.reseed(CPU.device, "data", split)
+                inputs, targets = self.data(split)
             self._loaded[split] = inputs.to(self.hardware.device), targets.to(self.hardware.device)
         return self._loaded[split]
 

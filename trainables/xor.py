@@ -1,7 +1,5 @@
-"""§3.1: XOR, learnt from the four corners of the square and scored on the whole of it."""
+"""XOR, learnt from the four corners of a square and scored on the whole of it (§2.1 and §3.1)."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,69 +7,75 @@ import torch
 from torch import Tensor, nn
 
 from trainables import seeds
+from trainables.fullbatch import FullBatchSettings, FullBatchTask
 from trainables.network import Network, StackableLinear
-from trainables.settings import Settings, setting
-from trainables.task import Batch, Metrics, Split, Task
+from trainables.penalty import Penalty
+from trainables.settings import setting
+from trainables.task import Batch, Metrics, Split
 
 POINTS = 2048
+_PICTURE_SIDE = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class FullBatchSettings(Settings):
-    lr: float = 1e-2
-    precision: Literal["auto", "float32"] = "float32"
-    steps_per_epoch: int = setting(100, "Steps between reports, each on all training points", ge=1)
-    hidden: int = setting(32, "Hidden units", ge=1, le=65_536)
+class XorSettings(FullBatchSettings):
+    unit: Literal["relu", "product"] = setting("relu", "`product` is §2.1: φ = (x₁ + b₁)(x₂ + b₂) on the unit square")
 
 
-class FullBatchTask(Task):
-    """A tiny model that sees all of its training points at every step."""
+class ProductUnit(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.offset = nn.Parameter(torch.zeros(2))
 
-    settings_type = FullBatchSettings
-    # Only the weights depend on the seed.
-    free = Task.free | {"seed"}
-    stacked = True
-    max_pack = 128
-    gpu_share = 0.0
-
-    def points(self, split: Split) -> Batch:
-        raise NotImplementedError
-
-    def on_device(self, split: Split) -> Batch:
-        inputs, targets = self.points(split)
-        return inputs.to(self.hardware.device), targets.to(self.hardware.device)
-
-    @property
-    def steps_per_epoch(self) -> int:
-        return self.settings.steps_per_epoch
-
-    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
-        return itertools.repeat(self.on_device("train"), self.steps_per_epoch - start)
-
-
-def xor_labels(points: Tensor) -> Tensor:
-    return (points.prod(-1) > 0).long()
+    def forward(self, inputs: Tensor) -> Tensor:
+        shifted = inputs + self.offset.unsqueeze(-2)
+        return shifted[..., :1] * shifted[..., 1:]
 
 
 class Xor(FullBatchTask):
+    settings_type = XorSettings
+    settings: XorSettings
+
     def inspect(self) -> dict[str, Any]:
         return {"split": f"train: 4 corners; validation and test: {POINTS} uniform points each"}
+
+    def _placed(self, centred: Tensor) -> Tensor:
+        return (centred + 1) / 2 if self.settings.unit == "product" else centred
 
     def points(self, split: Split) -> Batch:
         if split == "train":
             points = torch.tensor([[1.0, 1.0], [-1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]])
         else:
             points = torch.rand(POINTS, 2, generator=seeds.generator("xor", split)) * 2 - 1
-        return points, xor_labels(points)
+        return self._placed(points), (points.prod(-1) > 0).long()
 
     def features(self) -> nn.Module:
+        if self.settings.unit == "product":
+            return ProductUnit()
         return nn.Sequential(StackableLinear(2, self.settings.hidden), nn.ReLU(inplace=True))
 
     def head(self) -> nn.Linear:
-        return StackableLinear(self.settings.hidden, 2)
+        return (
+            StackableLinear(1, 2, bias=False)
+            if self.settings.unit == "product"
+            else StackableLinear(self.settings.hidden, 2)
+        )
+
+    def _positive(self, network: Network, points: Tensor) -> Tensor:
+        # Small pieces keep a whole stack's activations in the cache.
+        outputs = torch.cat([network(piece)[1] for piece in points.split(128)], dim=-2)
+        return outputs[..., 1] > outputs[..., 0]
 
     def evaluate(self, network: Network, split: Split) -> Metrics:
         points, labels = self.on_device(split)
-        # Small pieces keep a whole stack's activations in the cache.
-        outputs = torch.cat([network(piece)[1] for piece in points.split(128)], dim=-2)
-        return {"accuracy": ((outputs[..., 1] > outputs[..., 0]) == labels).double().mean(-1)}
+        return {"accuracy": (self._positive(network, points) == labels).double().mean(-1)}
+
+    def diagnose(self, network: Network, penalty: Penalty) -> Metrics:
+        if not isinstance(network.features, ProductUnit):
+            return {}
+        return dict(zip(("offset1", "offset2"), network.features.offset.unbind(-1), strict=True))
+
+    def picture(self, network: Network) -> Tensor:
+        centres = (torch.arange(_PICTURE_SIDE, device=self.hardware.device) * 2 + 1) / _PICTURE_SIDE - 1
+        points = self._placed(torch.cartesian_prod(centres, centres).flip(-1))
+        return self._positive(network, points).unflatten(-1, (_PICTURE_SIDE, _PICTURE_SIDE))

@@ -52,9 +52,7 @@ class Head:
         if spec.ray_address:
             address = self._attach(spec.ray_address)
         else:
-            ip = (
-                machine.address(spec.slurm and spec.slurm.interface) if with_workers else ray_private.LOOPBACK
-            )
+            ip = machine.address(spec.slurm.interface if spec.slurm else None) if with_workers else ray_private.LOOPBACK
             token = token_path(self.folder) if with_workers else self.temp / "token"
             write_text(token, secrets.token_hex(32), 0o600)
             ray_private.configure(self.temp, ip, token)

@@ -31,9 +31,7 @@ def cpus() -> int:
 
 def memory() -> int:
     """In bytes."""
-    megabytes = (
-        int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * cpus()
-    )
+    megabytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * cpus()
     (limit,) = _cgroup("memory.max")
     limits = psutil.virtual_memory().total, megabytes * 2**20, 0 if limit == "max" else int(limit)
     return min(filter(None, limits))

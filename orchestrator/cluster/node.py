@@ -42,7 +42,7 @@ def serve(folder: Folder, temp: Path) -> int:
         return HEAD_GONE
     permit, address = found
     slurm, size = plan.spec.slurm, _size(plan)
-    ip = machine.address(slurm and slurm.interface)
+    ip = machine.address(slurm.interface if slurm else None)
     os.environ[NODE_FOLDER] = str(temp)
     ray_private.configure(temp, ip, head.token_path(folder))
     node = ray_private.start_worker(address, ip, temp, size.cpus, size.gpus, machine.memory())

@@ -22,9 +22,7 @@ def place(plan: Plan, local: bool) -> Placement:
         return _submitted(plan)
     if plan.spec.ray_address:
         if not machine.answers(plan.spec.ray_address):
-            raise Refusal(
-                f"ray_address: nothing answers at {plan.spec.ray_address}: give the head's host:port"
-            )
+            raise Refusal(f"ray_address: nothing answers at {plan.spec.ray_address}: give the head's host:port")
         slot = Size(cpus=plan.spec.resources.cpus or 1, gpus=plan.spec.resources.gpus or 0)
         return Placement(mode="attached", slot=slot, node=slot)
     nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
@@ -37,9 +35,7 @@ def place(plan: Plan, local: bool) -> Placement:
 
     node = Size(cpus=machine.cpus(), gpus=torch.cuda.device_count())
     slot = _slot(plan, node, 1, "this machine")
-    wanted = math.ceil(
-        _most_trials(plan) / (_SMALLEST_STACK if plan.traits.stacked and not plan.spec.pack else 1)
-    )
+    wanted = math.ceil(_most_trials(plan) / (_SMALLEST_STACK if plan.traits.stacked and not plan.spec.pack else 1))
     slots = max(1, min(node.holds(slot), wanted, machine.memory() // _SLOT_BYTES - 1))
     return Placement(slot=slot, node=Size(cpus=slots * slot.cpus, gpus=node.gpus if slot.gpus else 0))
 
@@ -47,9 +43,7 @@ def place(plan: Plan, local: bool) -> Placement:
 def _most_trials(plan: Plan) -> int:
     """The most trials that could train at once."""
     confirm = plan.spec.confirm
-    return max(
-        plan.total or 10**6, confirm.seeds * min(confirm.top + 1, 2 * (plan.total or 10**6)) if confirm else 0
-    )
+    return max(plan.total or 10**6, confirm.seeds * min(confirm.top + 1, 2 * (plan.total or 10**6)) if confirm else 0)
 
 
 def _slot(plan: Plan, node: Size, nodes: int, where: str) -> Size:

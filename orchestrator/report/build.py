@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from orchestrator import results
-from orchestrator.report import charts
+from orchestrator.report import charts, seeds
 from orchestrator.report.findings import findings, winner_of
 from orchestrator.spec.plan import Plan
 from orchestrator.status import clock
@@ -27,7 +27,7 @@ def _plotly_script() -> str:
 
 def _compute(plan: Plan, state: State) -> dict[str, str]:
     def full(trial: Any) -> int:
-        return trial.params.get("epochs", plan.fixed["epochs"])
+        return plan.value(trial.params, "epochs")
 
     pruned = [trial for trial in state.search if trial.state == "pruned"]
     trained, saved = (
@@ -36,9 +36,7 @@ def _compute(plan: Plan, state: State) -> dict[str, str]:
     )
     seconds_saved = sum(trial.seconds * (full(trial) / trial.epoch - 1) for trial in pruned)
     repeats = [trial for trial in state.trials.values() if trial.kind == "confirm"]
-    rows = {
-        "Search": f"{trained:,} epochs, {clock(sum(trial.seconds for trial in state.search))} of slot time"
-    }
+    rows = {"Search": f"{trained:,} epochs, {clock(sum(trial.seconds for trial in state.search))} of slot time"}
     if pruned:
         share = saved / (trained + saved)
         rows["Saved by pruning"] = (
@@ -51,9 +49,7 @@ def _compute(plan: Plan, state: State) -> dict[str, str]:
     rows["Elapsed while training"] = clock(state.seconds)
     if state.gpu_seconds:
         rows["GPU-hours held"] = f"{state.gpu_seconds / 3600:.2f}"
-    rows["Trained on"] = "; ".join(
-        sorted({trial.device for trial in state.trials.values() if trial.device})[:8]
-    )
+    rows["Trained on"] = "; ".join(sorted({trial.device for trial in state.trials.values() if trial.device})[:8])
     return rows
 
 
@@ -79,12 +75,19 @@ def write_report(folder: Folder, plan: Plan, state: State, live: bool) -> None:
             *charts.curves(
                 plan, state, "balance/ratio", "Lemma 1's balance, which is 1 at a stationary point", log=True
             ),
+            *charts.curves(plan, state, "norm/features", "Mean ‖φ‖²", log=True),
+            *charts.curves(plan, state, "norm/weights", "‖W‖²", log=True),
+        ],
+        "Decision boundaries": seeds.boundaries(plan, state),
+        "The theory": [
+            chart
+            for name in (state.search[0].history[-1][2] if state.search and state.search[0].history else [])
+            if name.startswith("theory/")
+            for chart in charts.curves(plan, state, name, name.removeprefix("theory/").replace("_", " "), log=True)
         ],
         "Parameter importance": charts.importance(plan, state),
     }
-    names = list(
-        dict.fromkeys([*plan.spec.space, *(name for trial in state.search for name in trial.params)])
-    )
+    names = list(dict.fromkeys([*plan.spec.space, *(name for trial in state.search for name in trial.params)]))
     environment = Environment(
         loader=PackageLoader("orchestrator.report", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -97,6 +100,7 @@ def write_report(folder: Folder, plan: Plan, state: State, live: bool) -> None:
         candidates=state.verdict["candidates"] if state.verdict else [],
         winner=winner and winner.id,
         findings=findings(plan, state),
+        seeds=seeds.table(plan, state),
         sections={title: [vars(chart) for chart in found] for title, found in sections.items() if found},
         compute=_compute(plan, state),
         columns=["trial", "state", objective, "epochs", "balance/ratio", *names],

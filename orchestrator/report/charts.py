@@ -36,7 +36,7 @@ class Chart:
 
 def axes(x: str, y: str, log_x: bool = False, log_y: bool = False) -> dict[str, Any]:
     def axis(title: str, log: bool) -> dict[str, Any]:
-        scale = {"type": "log", "exponentformat": "power", "dtick": 1} if log else {}
+        scale = {"type": "log", "exponentformat": "power"} | {"minorloglabels": "none"} if log else {}
         return {"title": {"text": html.escape(title)}, "zeroline": False, "automargin": True, **scale}
 
     return {"xaxis": axis(x, log_x), "yaxis": axis(y, log_y)}
@@ -51,7 +51,7 @@ def hover(trial: Trial) -> str:
 def by_variant(plan: Plan, trials: list[Trial]) -> dict[str, list[Trial]]:
     groups: dict[str, list[Trial]] = {variant: [] for variant in COLOURS}
     for trial in trials:
-        groups[trial.params.get("penalty", plan.fixed["penalty"])].append(trial)
+        groups[plan.value(trial.params, "penalty")].append(trial)
     return {variant: group for variant, group in groups.items() if group}
 
 
@@ -60,11 +60,7 @@ def landscapes(plan: Plan, state: State) -> list[Chart]:
     objective, winner = plan.traits.objective, winner_of(state)
     scores = sorted(trial.score or 0.0 for trial in state.ranked()) or [0.0]
     # The worst tenth share a colour, so that a few collapsed trials do not flatten the rest.
-    span = (
-        (scores[len(scores) // 10], scores[-1])
-        if state.sign > 0
-        else (scores[0], scores[-1 - len(scores) // 10])
-    )
+    span = (scores[len(scores) // 10], scores[-1]) if state.sign > 0 else (scores[0], scores[-1 - len(scores) // 10])
     colour = {"cmin": span[0], "cmax": span[1], "colorscale": "Viridis", "reversescale": state.sign < 0}
     charts = []
     for variant, trials in by_variant(plan, state.search).items():
@@ -74,9 +70,7 @@ def landscapes(plan: Plan, state: State) -> list[Chart]:
         if len({tuple(place) for place in places.values()}) < 2:
             continue
         if len(used) == 1:
-            places = {
-                trial: [*place, trial.score] for trial, place in places.items() if trial.objective is not None
-            }
+            places = {trial: [*place, trial.score] for trial, place in places.items() if trial.objective is not None}
         complete = [trial for trial in places if trial.state == "complete"]
         shade = {
             **colour,
@@ -132,28 +126,21 @@ def curves(plan: Plan, state: State, metric: str, title: str, log: bool = False)
         title += f" ({_MOST_CURVES} of {len(trials):,} trials, evenly spaced)"
         trials = [trials[index * len(trials) // _MOST_CURVES] for index in range(_MOST_CURVES)]
     lines = [
-        (variant, group, {"color": COLOURS[variant], "width": 1})
-        for variant, group in by_variant(plan, trials).items()
+        (variant, group, {"color": COLOURS[variant], "width": 1}) for variant, group in by_variant(plan, trials).items()
     ]
     if (winner := winner_of(state)) and winner.history and metric in winner.history[-1][2]:
         lines.append(("winner", [winner], {"color": "#d55e00", "width": 3}))
-    data = []
+    data: list[Trace] = []
     for name, group, line in lines:
         # One trace per variant, broken between trials, draws far faster than one per trial.
-        rows = [
-            row
-            for t in group
-            for row in [*((e, m.get(metric), t.id) for e, _, m in _thinned(t)), (None,) * 3]
-        ]
+        rows = [row for t in group for row in [*((e, m.get(metric), t.id) for e, _, m in _thinned(t)), (None,) * 3]]
         x, y, text = zip(*rows, strict=True)
         mode = "lines" if any(len(trial.history) > 1 for trial in group) else "markers"
         faint = 1 if name == "winner" or len(trials) < 12 else 0.45
-        data.append(
-            {"name": name, "x": x, "y": y, "text": text, "mode": mode, "line": line, "opacity": faint}
-        )
-    layout = axes("epoch", metric, log_y=log)
+        data.append({"name": name, "x": x, "y": y, "text": text, "mode": mode, "line": line, "opacity": faint})
+    values = [value for trace in data for value in trace["y"] if value is not None]
+    layout = axes("epoch", metric, log_y=log and min(values) >= 0 and max(values) > 10 * min(values))
     if metric == "balance/ratio":
-        layout["yaxis"].pop("dtick")
         layout["shapes"] = [
             {
                 "type": "line",
@@ -183,9 +170,7 @@ def importance(plan: Plan, state: State) -> list[Chart]:
     for rank, trial in enumerate(frozen):
         trial.value = state.sign * rank
     names = [name for name in plan.spec.space if any(name in trial.params for trial in frozen)]
-    shares = get_param_importances(
-        translator.study(frozen), evaluator=PedAnovaImportanceEvaluator(), params=names
-    )
+    shares = get_param_importances(translator.study(frozen), evaluator=PedAnovaImportanceEvaluator(), params=names)
     bars = {
         "type": "bar",
         "orientation": "h",

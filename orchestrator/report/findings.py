@@ -30,7 +30,7 @@ def findings(plan: Plan, state: State) -> list[str]:
 def _edges(plan: Plan, winner: Trial) -> Iterator[str]:
     for name, given in plan.spec.space.items():
         value = winner.params.get(name)
-        if name == "seed" or type(value) not in (int, float):
+        if name == "seed" or not isinstance(value, int | float):
             continue
         if isinstance(given, Range):
             low, high, log = given.low, given.high, given.log

@@ -57,7 +57,7 @@ class Confirmation:
         return seeds
 
     def _penalty(self, params: Params) -> str:
-        return params.get("penalty", self.plan.fixed["penalty"])
+        return self.plan.value(params, "penalty")
 
     def _candidates(self) -> list[Candidate]:
         assert self.plan.spec.confirm
@@ -95,12 +95,9 @@ class Confirmation:
 
     def untested(self) -> list[Trial]:
         winner, controls = self._choose()
-        runs = (
-            [run for one in (winner, *controls) for run in one.complete().values()]
-            if winner
-            else self.ranked[:1]
-        )
-        return [run for run in runs if run.test is None]
+        runs = [run for one in (winner, *controls) for run in one.complete().values()] if winner else self.ranked[:1]
+        runs += self.ranked if self.plan.spec.test == "all" else []
+        return [run for run in dict.fromkeys(runs) if run.test is None]
 
     def _scores(self, candidate: Candidate) -> dict[int, float]:
         return {
@@ -134,9 +131,7 @@ class Confirmation:
         for control in controls:
             rivals = sum(one.penalty == control.penalty for one in self.candidates)
             choices = rivals * (len(self.candidates) - rivals)
-            difference = verdict.compare(
-                self._scores(winner), self._scores(control), self.state.sign, choices
-            )
+            difference = verdict.compare(self._scores(winner), self._scores(control), self.state.sign, choices)
             tested = self._test_means(list(control.complete().values()))
             comparisons.append({**self._summary(control), "test": tested, "difference": difference})
         return {

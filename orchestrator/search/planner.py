@@ -101,9 +101,7 @@ class Planner:
         if not points:
             return
         searched = len(self.state.search)
-        prefix, first = (
-            ("confirm", len(self.state.trials) - searched) if kind == "confirm" else ("trial", searched)
-        )
+        prefix, first = ("confirm", len(self.state.trials) - searched) if kind == "confirm" else ("trial", searched)
         events: list[Event] = [
             {
                 "event": "create",
@@ -120,16 +118,14 @@ class Planner:
             self._enqueue(self.state.trials[event["trial"]])
 
     def _epochs(self, trial: Trial) -> int:
-        return trial.params.get("epochs", self.plan.fixed["epochs"])
+        return self.plan.value(trial.params, "epochs")
 
     def _enqueue(self, trial: Trial, limit: int = sys.maxsize) -> None:
         epoch, step = trial.position
         until = self._epochs(trial)
         if trial.kind != "confirm":
             until = self.halving.next_stop(epoch, until)
-        self.queue.put(
-            trial, Leg(epoch, step, until, trial.state == "complete", self.plan.shape(trial.params), limit)
-        )
+        self.queue.put(trial, Leg(epoch, step, until, trial.state == "complete", self.plan.shape(trial.params), limit))
 
     def _settle(self) -> None:
         """When nothing is left to train, move on: to confirmation, to the test, to the verdict."""
@@ -153,6 +149,7 @@ class Planner:
             saved = report.checkpoint, report.epoch, report.step
             self.journal.record_all(
                 {"event": "test", "trial": name, "metrics": outcome.test, "checkpoint": saved}
+                | {"picture": outcome.picture}
                 for name, outcome in report.outcomes.items()
             )
         else:
@@ -182,10 +179,7 @@ class Planner:
         at_cut = {
             trial: score
             for trial, score in scored.items()
-            if arrived
-            and score
-            and score[0] == report.epoch < self._epochs(trial)
-            and score[0] not in trial.rungs
+            if arrived and score and score[0] == report.epoch < self._epochs(trial) and score[0] not in trial.rungs
         }
         for score in at_cut.values():
             self.halving.enter(*score)
@@ -224,11 +218,7 @@ class Planner:
         elif failure.kind == "crash":
             self.crashes.update(trials)
         elif failure.kind == "checkpoint":
-            lost = [
-                trial
-                for trial in trials
-                if trial.checkpoints and trial.checkpoints[-1].name == failure.message
-            ]
+            lost = [trial for trial in trials if trial.checkpoints and trial.checkpoints[-1].name == failure.message]
             self.journal.record_all({"event": "rewind", "trial": trial.id} for trial in lost)
         crashes = max((self.crashes[trial] for trial in trials), default=0)
         # Halving a pack finds the member at fault, and cures a pack that was too large for memory.

@@ -5,7 +5,7 @@ import math
 import random
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from optuna.exceptions import ExperimentalWarning
@@ -62,7 +62,7 @@ class Sampler:
             for _ in range(_RANDOM_TRIES):
                 yield self._from_unit([source.random() for _ in self.space.dimensions])
         # Not `yield from`, which would close the shared iterator along with this one.
-        for point in self._grid:  # noqa: UP028
+        for point in self._grid:
             yield point
 
     def _from_unit(self, units: Sequence[float]) -> Params:
@@ -99,10 +99,7 @@ class Sampler:
             sampler = TPESampler(seed=seed, n_startup_trials=STARTUP, multivariate=True, group=True)
         study = self.translator.study(history, sampler=sampler)
         while True:
-            asked = study.ask()
-            yield self.space.point(
-                lambda name, _, asked=asked: self.translator.axes[name].suggest(name, asked)
-            )  # type: ignore[misc]
+            yield self.space.point(partial(self.translator.suggest, study.ask()))
 
     def _history(self) -> list[FrozenTrial]:
         sign = 1 if self.plan.traits.maximize else -1

@@ -6,6 +6,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from orchestrator.spec.plan import Plan
@@ -26,7 +27,7 @@ class Axis:
         #: Whether Optuna sees a value's place in the dimension, not the value.
         self.indexed = isinstance(given, Range) and bool(given.points or given.step)
         if isinstance(given, list):
-            self.labels = [value if isinstance(value, str | int | float) else repr(value) for value in given]
+            self.labels: list[Any] = [value if isinstance(value, str | int | float) else repr(value) for value in given]
             self.distribution = CategoricalDistribution(self.labels)
         elif self.indexed:
             self.distribution = IntDistribution(0, (dimension.size or 1) - 1)
@@ -58,13 +59,11 @@ class Axis:
 
 class Translator:
     def __init__(self, plan: Plan) -> None:
-        self.direction = "maximize" if plan.traits.maximize else "minimize"
+        self.direction = StudyDirection.MAXIMIZE if plan.traits.maximize else StudyDirection.MINIMIZE
         self.axes = {name: Axis(dimension) for name, dimension in plan.space.dimensions.items()}
 
     def frozen(self, trial: Trial, state: TrialState, curve: dict[int, float]) -> FrozenTrial:
-        encoded = {
-            name: axis.encode(trial.params[name]) for name, axis in self.axes.items() if name in trial.params
-        }
+        encoded = {name: axis.encode(trial.params[name]) for name, axis in self.axes.items() if name in trial.params}
         params = {name: value for name, value in encoded.items() if value is not None}
         started = datetime.datetime.fromtimestamp(trial.started or 0)
         ended = datetime.datetime.fromtimestamp(trial.ended or trial.started or 0)
@@ -81,6 +80,9 @@ class Translator:
             system_attrs={},
             intermediate_values=curve,
         )
+
+    def suggest(self, trial: optuna.Trial, name: str, _: Dimension) -> Any:
+        return self.axes[name].suggest(name, trial)
 
     def study(self, trials: Iterable[FrozenTrial], **options: Any) -> optuna.Study:
         study = optuna.create_study(direction=self.direction, **options)

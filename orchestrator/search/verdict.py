@@ -18,9 +18,7 @@ def interval(values: Sequence[float], choices: int = 1) -> dict[str, float]:
     return {"mean": mean, "low": mean - margin, "high": mean + margin}
 
 
-def compare(
-    winner: dict[int, float], control: dict[int, float], sign: int, choices: int
-) -> dict[str, Any] | None:
+def compare(winner: dict[int, float], control: dict[int, float], sign: int, choices: int) -> dict[str, Any] | None:
     """The paired difference of test scores by seed, or None with fewer than two pairs.
 
     A lucky seed is lucky on validation and on test alike, so the pair that validation picked out of

@@ -61,9 +61,7 @@ class Fleet:
         if self.journal.state.advances > self.advances:
             self.advances, self.barren = self.journal.state.advances, 0
         try:
-            workers = [
-                job for job in queue.jobs(self.folder) if job.role == "worker" and job.state != "COMPLETING"
-            ]
+            workers = [job for job in queue.jobs(self.folder) if job.role == "worker" and job.state != "COMPLETING"]
             surplus = len(workers) - wanted
             queue.cancel([job for job in reversed(workers) if job.state == "PENDING"][: max(0, surplus)])
         except queue.Unanswered as error:

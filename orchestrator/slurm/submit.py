@@ -37,12 +37,10 @@ def _options(plan: Plan, role: str) -> Job:
     assert slurm
     if role == "worker" or placement.mode == "single":
         return slurm.model_copy(update={"cpus": placement.node.cpus, "gpus": int(placement.node.gpus)})
-    shared = {
-        name: value for name, value in slurm.flags.items() if name not in _WORKER_ONLY and "gpu" not in name
-    }
+    shared = {name: value for name, value in slurm.flags.items() if name not in _WORKER_ONLY and "gpu" not in name}
     inherited = {name: getattr(slurm, name) for name in _HEAD_INHERITS}
     own = slurm.head.model_dump(exclude_none=True)
-    return Job.model_construct(**(_HEAD | inherited | own | {"flags": shared | slurm.head.flags}))
+    return Job().model_copy(update=_HEAD | inherited | own | {"flags": shared | slurm.head.flags})
 
 
 def _flags(plan: Plan, folder: Folder, role: str) -> dict[str, Any]:
@@ -96,9 +94,7 @@ class _Executor(SlurmExecutor):
         end = lines.index("# setup")
         # submitit adds flags of its own, such as a wckey that some sites refuse.
         header = [
-            line
-            for line in lines[:end]
-            if not line.startswith("#SBATCH") or line[10:].partition("=")[0] in self.flags
+            line for line in lines[:end] if not line.startswith("#SBATCH") or line[10:].partition("=")[0] in self.flags
         ]
         return "\n".join(dict.fromkeys(header[:-1]).keys()) + "\n\n" + "\n".join(lines[end:])
 
@@ -117,13 +113,9 @@ def script(plan: Plan, folder: Folder, role: str) -> str:
 def check(plan: Plan, folder: Folder) -> None:
     """Have SLURM judge each job without queueing it. This also catches jobs that would be pending for ever."""
     if not queue.available():
-        raise Refusal(
-            "the spec has a slurm section and there is no sbatch here: run it on the cluster, or add --local"
-        )
+        raise Refusal("the spec has a slurm section and there is no sbatch here: run it on the cluster, or add --local")
     if "\\" in str(folder.path):
-        raise Refusal(
-            f"SLURM cannot write logs under a path with a backslash: choose another --dir than {folder.path}"
-        )
+        raise Refusal(f"SLURM cannot write logs under a path with a backslash: choose another --dir than {folder.path}")
     for role in roles(plan):
         with tempfile.TemporaryDirectory() as scratch:
             executor, path = _Executor(scratch, plan, folder, role), Path(scratch, "job.sh")

@@ -92,9 +92,7 @@ class Worker:
                 except Refusal as refusal:
                     print(refusal)
                     return
-            set_phase(
-                self.reader, "failed", f"the head job keeps ending before it starts the sweep:\n{cause}"
-            )
+            set_phase(self.reader, "failed", f"the head job keeps ending before it starts the sweep:\n{cause}")
             queue.cancel(jobs)
 
 

@@ -7,16 +7,14 @@ from orchestrator.spec.plan import Plan
 
 def _identity(plan: Plan) -> dict[str, Any]:
     # Data is known by its fingerprint, so it may move.
-    movable = {"data"} if "fingerprint" in plan.data else set()
+    movable = {"data", "stage"} if "fingerprint" in plan.data else set()
     fixed = {name: value for name, value in plan.fixed.items() if name not in {*movable, *plan.spec.space}}
     return {
         "trainable": plan.spec.trainable,
         "seed": plan.spec.seed,
-        **{
-            f"space.{name}": given for name, given in plan.spec.model_dump(exclude_none=True)["space"].items()
-        },
+        **{f"space.{name}": given for name, given in plan.spec.model_dump(exclude_none=True)["space"].items()},
         **{f"settings.{name}": value for name, value in fixed.items()},
-        **{f"the data's {name}": value for name, value in plan.data.items()},
+        **{f"the data's {name}": value for name, value in plan.provenance.items()},
     }
 
 

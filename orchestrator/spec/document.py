@@ -110,9 +110,7 @@ class Document:
         if not isinstance(node, MappingNode):
             for index, item in enumerate(node.value):
                 self.places[*key, index] = _line(source, item.start_mark)
-            return [
-                self._plain(yaml, item, (*key, n), source, depth + 1) for n, item in enumerate(node.value)
-            ]
+            return [self._plain(yaml, item, (*key, n), source, depth + 1) for n, item in enumerate(node.value)]
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for name_node, value_node in node.value:

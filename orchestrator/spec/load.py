@@ -12,7 +12,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from orchestrator.errors import Refusal
 from orchestrator.spec.document import Document, Key, nearest
@@ -84,9 +84,7 @@ def _merged(base: Any, top: Any) -> Any:
     return top
 
 
-def _find_task(
-    document: Document, values: dict[str, Any], path: Path
-) -> "tuple[type[Task] | None, str | None]":
+def _find_task(document: Document, values: dict[str, Any], path: Path) -> "tuple[type[Task] | None, str | None]":
     name = values.get("trainable")
     if not isinstance(name, str):
         return None, None
@@ -94,9 +92,7 @@ def _find_task(
         values["trainable"] = name = name.strip().lower()
         if name in BUILT_IN:
             return load_task(name), None
-        document.complain(
-            ("trainable",), f"{name!r} is neither built in nor module:Name: {nearest(name, BUILT_IN)}"
-        )
+        document.complain(("trainable",), f"{name!r} is neither built in nor module:Name: {nearest(name, BUILT_IN)}")
         return None, None
     package = name.split(":")[0].split(".")[0]
     given = [Path(values["import_path"])] if isinstance(values.get("import_path"), str) else []
@@ -127,7 +123,7 @@ def _check_settings(document: Document, values: dict[str, Any], task: "type[Task
 
 
 def _unknown_key(key: Key, task: "type[Task] | None") -> str:
-    section: type[BaseModel] = Spec
+    section: Any = Spec
     for name in key[:-1]:
         hint = section.model_fields[str(name)].annotation
         section = (typing.get_args(hint) or [hint])[0]
@@ -159,17 +155,13 @@ def _check_whole(document: Document, plan: Plan, task: "type[Task]") -> None:
             if space.dimensions[name].size is None:
                 document.complain(("space", name), "a grid needs a list, or a range with `points` or `step`")
         if (space.size or 0) > MAX_TRIALS:
-            document.complain(
-                ("space",), f"a grid of {space.size:,} points is over the limit of {MAX_TRIALS:,}"
-            )
+            document.complain(("space",), f"a grid of {space.size:,} points is over the limit of {MAX_TRIALS:,}")
     elif spec.trials is None and spec.time_budget is None and space.size != 1:
         document.complain(("trials",), "is required, unless there is a time_budget or the sampler is grid")
     if spec.slurm and spec.ray_address:
         document.complain(("ray_address",), "cannot go with a slurm section: remove one of the two")
     if task.stacked and (spec.resources.gpus or 0) > 1:
-        document.complain(
-            ("resources", "gpus"), f"{spec.trainable} is too small to span GPUs: give 1 or less"
-        )
+        document.complain(("resources", "gpus"), f"{spec.trainable} is too small to span GPUs: give 1 or less")
 
 
 def _inspect_data(document: Document, plan: Plan, task: "type[Task]") -> dict[str, Any]:
@@ -182,9 +174,7 @@ def _inspect_data(document: Document, plan: Plan, task: "type[Task]") -> dict[st
     }
     first = {name: values[0] for name, values in ends.items()}
     varied = ({name: value} for name, values in ends.items() for value in values[1:])
-    points = {
-        plan.shape(first | point): first | point for point in itertools.chain([{}], varied, plan.spec.include)
-    }
+    points = {plan.shape(first | point): first | point for point in itertools.chain([{}], varied, plan.spec.include)}
     found: dict[str, list[str]] = {}
     for point in itertools.islice(points.values(), _MOST_DATA_CHECKS):
         try:
@@ -193,9 +183,7 @@ def _inspect_data(document: Document, plan: Plan, task: "type[Task]") -> dict[st
             document.complain(("settings", "data"), str(error))
             break
         except (ValueError, TypeError, OSError) as error:
-            raise Refusal(
-                f"{document.places[()]}: {plan.spec.trainable} refuses its settings: {error}"
-            ) from error
+            raise Refusal(f"{document.places[()]}: {plan.spec.trainable} refuses its settings: {error}") from error
         for name, value in facts.items():
             found.setdefault(name, []).append(str(value))
     return {name: " | ".join(dict.fromkeys(values)) for name, values in found.items()}
@@ -221,8 +209,6 @@ def _code_version(task: "type[Task]") -> str:
         hashed.update(path.read_bytes())
     version = f"{importlib.metadata.version('sweep-orchestrator')}, source {hashed.hexdigest()[:12]}"
     if any((folder / ".git").exists() for folder in source.parents) and "site-packages" not in source.parts:
-        commit = subprocess.run(
-            "git rev-parse HEAD", shell=True, cwd=source.parent, capture_output=True, text=True
-        )
+        commit = subprocess.run("git rev-parse HEAD", shell=True, cwd=source.parent, capture_output=True, text=True)
         version += f", commit {commit.stdout.strip()}" if commit.returncode == 0 else ""
     return version

@@ -85,10 +85,16 @@ class Plan(BaseModel):
 
     @cached_property
     def space(self) -> Space:
-        dimensions = {
-            name: Dimension(given, name in self.traits.integers) for name, given in self.spec.space.items()
-        }
+        dimensions = {name: Dimension(given, name in self.traits.integers) for name, given in self.spec.space.items()}
         return Space(dimensions, self.fixed["penalty"])
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """The facts about the data that are short enough to show."""
+        return {name: value for name, value in self.data.items() if name != "seen_classes"}
+
+    def value(self, params: Params, name: str) -> Any:
+        return params[name] if name in params else self.fixed[name]
 
     def settings(self, params: Params) -> Params:
         """Every setting that bears on a trial."""
@@ -111,11 +117,7 @@ class Plan(BaseModel):
 
     def completed(self, point: Params) -> Params:
         """A point with a value for each searched setting that it uses, and no λ that it does not."""
-        return {
-            name: value
-            for name, value in self.settings(point).items()
-            if name in point or name in self.spec.space
-        }
+        return {name: value for name, value in self.settings(point).items() if name in point or name in self.spec.space}
 
     @computed_field  # type: ignore[prop-decorator]
     @cached_property

@@ -44,9 +44,7 @@ def _flag_names(flags: Any) -> Any:
         return flags
     named = {name.lstrip("-").replace("_", "-"): value for name, value in flags.items()}
     if ours := sorted({"job-name", "output", "error", "chdir", "array", "wrap"} & set(named)):
-        raise ValueError(
-            f"{', '.join(ours)} cannot be set: the sweep finds its jobs and their logs by its own"
-        )
+        raise ValueError(f"{', '.join(ours)} cannot be set: the sweep finds its jobs and their logs by its own")
     return named
 
 
@@ -69,9 +67,7 @@ Flags = Annotated[dict[FlagName, Line | bool | None], BeforeValidator(_flag_name
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True)
 
 
 class Range(Section):
@@ -90,9 +86,7 @@ class Range(Section):
         if self.low > self.high:
             raise ValueError(f"low ({self.low:g}) is above high ({self.high:g}): swap them")
         if self.log and self.low <= 0:
-            raise ValueError(
-                f"a log range cannot start at {self.low:g}: use a small positive low, such as 1e-6"
-            )
+            raise ValueError(f"a log range cannot start at {self.low:g}: use a small positive low, such as 1e-6")
         if self.step and (self.log or self.points):
             raise ValueError("step goes with neither log nor points: use points alone")
         return self
@@ -184,6 +178,8 @@ class Spec(Section):
     include: Annotated[list[dict[str, Any]], _empty(list)] = []
     """Points that always run, in full."""
     confirm: Annotated[Confirm | None, BeforeValidator(_switch, Confirm | str | bool | None)] = None
+    test: Annotated[Literal["winner", "all"], Lowered] = "winner"
+    """`all` scores every complete trial on test, for a comparison that is fixed in advance."""
     resources: Annotated[Resources, _empty(dict)] = Resources()
     pack: Annotated[Count, Field(le=4096)] | None = None
     """The most trials that train together."""

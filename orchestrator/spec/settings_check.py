@@ -42,7 +42,8 @@ class Declared:
         if name not in self._adapters:
             hint = self.hints[name]
             config = None if dataclasses.is_dataclass(hint) else ConfigDict(allow_inf_nan=False)
-            self._adapters[name] = TypeAdapter(Annotated[hint, Field(**self.rules[name])], config=config)
+            bounded: Any = Annotated[hint, Field(**self.rules[name])]
+            self._adapters[name] = TypeAdapter(bounded, config=config)
         return self._adapters[name]
 
     def kinds(self, name: str) -> tuple[Any, ...]:
@@ -77,9 +78,7 @@ class SettingsCheck:
     def _known(self, values: dict[str, Any], key: Key) -> list[str]:
         for name in values:
             if name not in self.declared.fields:
-                self.document.complain(
-                    (*key, name), f"is not a setting: {nearest(name, self.declared.fields)}"
-                )
+                self.document.complain((*key, name), f"is not a setting: {nearest(name, self.declared.fields)}")
         return [name for name in values if name in self.declared.fields]
 
     def _dimension(self, name: str, given: Any, key: Key) -> Any:
@@ -119,9 +118,7 @@ class SettingsCheck:
         if typing.get_origin(hint) is Literal and isinstance(value, str):
             value = next((choice for choice in kinds if lowered(choice) == lowered(value)), value)
         try:
-            checked = self.declared.adapter(name).validate_python(
-                value if bool in kinds else not_boolean(value)
-            )
+            checked = self.declared.adapter(name).validate_python(value if bool in kinds else not_boolean(value))
             if isinstance(checked, Path):
                 checked = checked.expanduser().absolute()
         except ValidationError as errors:

@@ -83,9 +83,7 @@ class Space:
         return [name for name in self.dimensions if name not in unused]
 
     def point(self, choose: Callable[[str, Dimension], Any]) -> dict[str, Any]:
-        point = (
-            {"penalty": choose("penalty", self.dimensions["penalty"])} if "penalty" in self.dimensions else {}
-        )
+        point = {"penalty": choose("penalty", self.dimensions["penalty"])} if "penalty" in self.dimensions else {}
         for name in self.names(point.get("penalty", self.penalty)):
             point[name] = choose(name, self.dimensions[name])
         return point

@@ -22,9 +22,7 @@ def minutes(value: object) -> float:
         days, hours, whole, seconds = (int(part or 0) for part in clock.groups())
         return days * 1440 + hours * 60 + whole + seconds / 60
     if re.fullmatch(rf"(?:{_NUMBER} ?{_UNIT} ?)+", text):
-        return sum(
-            float(count) * _MINUTES[unit[0]] for count, unit in re.findall(rf"{_NUMBER} ?{_UNIT}", text)
-        )
+        return sum(float(count) * _MINUTES[unit[0]] for count, unit in re.findall(rf"{_NUMBER} ?{_UNIT}", text))
     raise ValueError(f"{value!r} is not a duration: write it like 12:00:00, 1-00:00:00, 90m or 2h")
 
 

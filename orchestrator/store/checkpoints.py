@@ -27,7 +27,8 @@ class Checkpoints:
         names = [checkpoint.name for checkpoint in trial.checkpoints]
         if trial.state in ("pending", "running", "failed"):
             return names
-        if trial.state == "complete" and (trial is self.best or trial.kind == "confirm"):
+        awaits_test = trial.test is None and self.state.plan["spec"]["test"] == "all"
+        if trial.state == "complete" and (trial is self.best or trial.kind == "confirm" or awaits_test):
             return names[-1:]
         return []
 

@@ -85,19 +85,13 @@ class Reader:
                 file.seek(offset)
                 for line in file:
                     # NFS can show a reader zeros where another node's write has yet to arrive.
-                    if (
-                        not line.endswith(b"\n")
-                        or b"\0" in line
-                        or (limit is not None and offset + len(line) > limit)
-                    ):
+                    if not line.endswith(b"\n") or b"\0" in line or (limit is not None and offset + len(line) > limit):
                         break
                     if self.metrics or not line.startswith(_METRICS):
                         self.state.apply(json.loads(line))
                     offset += len(line)
         except (ValueError, LookupError, AttributeError, TypeError, FileNotFoundError) as error:
-            raise Refusal(
-                f"{path} is damaged at byte {offset} ({error!r}): restore it from a copy"
-            ) from error
+            raise Refusal(f"{path} is damaged at byte {offset} ({error!r}): restore it from a copy") from error
         self.sizes[generation - 1] = offset
 
     def live(self) -> bool:

@@ -43,6 +43,7 @@ class Trial:
     error: str = ""
     traceback: str = ""
     test: dict[str, float] | None = None
+    picture: list[str] | None = None
 
     @property
     def position(self) -> tuple[int, int]:
@@ -100,9 +101,7 @@ class State:
         return reach, self.sign * (trial.objective or 0.0), -trial.number
 
     def counts(self, live: bool, confirm: bool = False) -> dict[str, int]:
-        trials = (
-            [trial for trial in self.trials.values() if trial.kind == "confirm"] if confirm else self.search
-        )
+        trials = [trial for trial in self.trials.values() if trial.kind == "confirm"] if confirm else self.search
         counted = Counter(shown_state(trial, live) for trial in trials)
         return {state: counted[state] for state in TRIAL_STATES}
 
@@ -189,7 +188,7 @@ class State:
         trial = self.trials[event["trial"]]
         trial.test, trial.error = event["metrics"], event.get("error", "")
         if "checkpoint" in event:
-            trial.checkpoints = [Checkpoint(*event["checkpoint"])]
+            trial.checkpoints, trial.picture = [Checkpoint(*event["checkpoint"])], event.get("picture")
 
 
 def shown_state(trial: Trial, live: bool) -> str:

@@ -13,9 +13,7 @@ from orchestrator.store.state import State, Trial, shown_state
 from trainables.files import replacing
 
 
-def trial_table(
-    trials: Sequence[Trial], searched: Sequence[str], runs: dict[str, str], live: bool
-) -> pa.Table:
+def trial_table(trials: Sequence[Trial], searched: Sequence[str], runs: dict[str, str], live: bool) -> pa.Table:
     columns = {
         "trial": pa.array([trial.number for trial in trials], pa.int64()),
         "state": pa.array([shown_state(trial, live) for trial in trials], pa.string()),

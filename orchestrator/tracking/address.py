@@ -56,9 +56,7 @@ def check(plan: Plan) -> None:
         raise Refusal("tracking.uri: is not a URI. Percent-encode any /, ?, # or [ in a password") from error
     scheme = parts.scheme.partition("+")[0] or uri
     if scheme not in _SCHEMES and (scheme in ("file", uri) or not parts.netloc):
-        raise Refusal(
-            f"tracking.uri: {redacted(uri)} is not a server or a database: write it like http://host:5000"
-        )
+        raise Refusal(f"tracking.uri: {redacted(uri)} is not a server or a database: write it like http://host:5000")
     if scheme == "sqlite":
         path = Path(uri.removeprefix("sqlite:///")).expanduser().absolute()
         plan.spec.tracking.uri = f"sqlite:///{path}"

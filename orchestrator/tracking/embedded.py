@@ -27,9 +27,7 @@ VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'UNKNOWN', '', '', '', 'active')
 ON CONFLICT (run_uuid) DO UPDATE SET status = excluded.status, end_time = excluded.end_time"""
 _PARAM = "INSERT OR IGNORE INTO params (key, value, run_uuid) VALUES (?, ?, ?)"
 _TAG = "INSERT OR REPLACE INTO tags (key, value, run_uuid) VALUES (?, ?, ?)"
-_POINT = (
-    "INSERT OR IGNORE INTO metrics (key, value, timestamp, step, run_uuid, is_nan) VALUES (?, ?, ?, ?, ?, 0)"
-)
+_POINT = "INSERT OR IGNORE INTO metrics (key, value, timestamp, step, run_uuid, is_nan) VALUES (?, ?, ?, ?, ?, 0)"
 _LATEST = """
 INSERT INTO latest_metrics (key, value, timestamp, step, run_uuid, is_nan) VALUES (?, ?, ?, ?, ?, 0)
 ON CONFLICT (key, run_uuid) DO UPDATE SET value = excluded.value, timestamp = excluded.timestamp, step = excluded.step
@@ -62,9 +60,7 @@ def copy_database(source: Path, target: Path) -> None:
 
 
 class Embedded:
-    def __init__(
-        self, folder: Folder, experiment: str, path: Path, may_publish: Callable[[], bool] | None
-    ) -> None:
+    def __init__(self, folder: Folder, experiment: str, path: Path, may_publish: Callable[[], bool] | None) -> None:
         """Write to `path`. With `may_publish`, that is a working copy which replaces the folder's now and then."""
         self.folder, self.path, self.may_publish = folder, path, may_publish
         self.publish_at, self.unpublished = 0.0, False
@@ -85,9 +81,7 @@ class Embedded:
             )
 
     def _experiment(self, name: str) -> str:
-        run = self.database.execute(
-            "SELECT experiment_id FROM runs WHERE run_uuid = ?", [self._id("sweep")]
-        ).fetchone()
+        run = self.database.execute("SELECT experiment_id FROM runs WHERE run_uuid = ?", [self._id("sweep")]).fetchone()
         if run:
             return str(run[0])
         now = int(time.time() * 1000)
@@ -96,9 +90,7 @@ class Embedded:
             "VALUES (?, 'active', ?, ?)",
             [name, now, now],
         )
-        (number,) = self.database.execute(
-            "SELECT experiment_id FROM experiments WHERE name = ?", [name]
-        ).fetchone()
+        (number,) = self.database.execute("SELECT experiment_id FROM experiments WHERE name = ?", [name]).fetchone()
         tags = [(key, value, number) for key, value in EXPERIMENT_TAGS.items()]
         self.database.executemany(
             "INSERT OR REPLACE INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, ?)", tags
@@ -152,12 +144,7 @@ class Embedded:
 
     def flush(self, final: bool) -> None:
         started = time.monotonic()
-        if (
-            self.may_publish
-            and self.unpublished
-            and (final or started > self.publish_at)
-            and self.may_publish()
-        ):
+        if self.may_publish and self.unpublished and (final or started > self.publish_at) and self.may_publish():
             copy_database(self.path, self.folder.database)
             self.unpublished = False
             self.publish_at = started + max(_PUBLISH_SECONDS, 20 * (time.monotonic() - started))

@@ -27,15 +27,18 @@ def save_model(folder: Folder, plan: Plan, state: State) -> None:
         data = Path(scratch, "winner")
         data.mkdir()
         shutil.copyfile(weights, data / "weights.pt")
-        recipe = {"task": plan.spec.trainable, "trial": trial.id, "settings": plan.settings(trial.params)}
+        recipe = {
+            "task": plan.spec.trainable,
+            "trial": trial.id,
+            "settings": plan.settings(trial.params),
+            "data": plan.data,
+        }
         (data / "recipe.json").write_text(json.dumps(recipe))
         requirements = [
             f"{name}=={importlib.metadata.version(name).partition('+')[0]}"
             for name in ("torch", "torchvision", "pyarrow")
         ]
         code = [str(path) for path in trainer_code(plan, folder) if path.exists()]
-        mlflow.pyfunc.save_model(
-            str(draft), "trainables.pretrained", str(data), code, pip_requirements=requirements
-        )
+        mlflow.pyfunc.save_model(str(draft), "trainables.pretrained", str(data), code, pip_requirements=requirements)
     shutil.rmtree(folder.model, ignore_errors=True)
     draft.rename(folder.model)

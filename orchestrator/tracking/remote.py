@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
@@ -24,8 +25,9 @@ class Remote:
         self.deleted: set[str] = set()
 
     def known(self) -> dict[str, Known]:
-        runs, token = [], None
-        while token or not runs:
+        runs: list[Any] = []
+        token = None
+        while True:
             query = f"tags.`{SWEEP_TAG}` = '{self.folder.id}'"
             page = self.client.search_runs([self.experiment], query, ViewType.ALL, 1000, page_token=token)
             runs += page
@@ -50,9 +52,7 @@ class Remote:
         for run in runs:
             tags = all_tags(run, self.folder.id, known)
             if run.key not in known:
-                known[run.key] = Known(
-                    client.create_run(self.experiment, run.start, tags, run.name).info.run_id, ""
-                )
+                known[run.key] = Known(client.create_run(self.experiment, run.start, tags, run.name).info.run_id, "")
             run_id = known[run.key].run_id
             if run_id not in self.deleted:
                 params = [] if known[run.key].revision else [Param(*param) for param in run.params.items()]

@@ -91,9 +91,7 @@ def outdated(plan: Plan, state: State, keys: Iterable[str], known: dict[str, Kno
         stored = known[run.key].revision if run.key in known else ""
         if stored != run.revision:
             for epoch, time, metrics in history[int(stored.partition(":")[0] or 0) :]:
-                run.points += [
-                    Point(name, value, _milliseconds(time), epoch) for name, value in metrics.items()
-                ]
+                run.points += [Point(name, value, _milliseconds(time), epoch) for name, value in metrics.items()]
             stale.append(run)
     return stale
 
@@ -101,18 +99,14 @@ def outdated(plan: Plan, state: State, keys: Iterable[str], known: dict[str, Kno
 def _sweep_run(plan: Plan, state: State, live: bool) -> Run:
     spec = plan.spec.model_dump(exclude_none=True)
     # Parameters cannot change, so they hold only what a sweep keeps for life.
-    params = {"trainable": spec["trainable"]} | {
-        f"space.{name}": given for name, given in spec["space"].items()
-    }
+    params = {"trainable": spec["trainable"]} | {f"space.{name}": given for name, given in spec["space"].items()}
     phase = "running" if live else "interrupted" if state.wants_to_run else state.phase
     tags = {"state": phase, "phase": "sweep", "sampler": spec["sampler"], "code_version": plan.code}
-    tags |= {f"data.{name}": value for name, value in plan.data.items()}
+    tags |= {f"data.{name}": value for name, value in plan.provenance.items()}
     tags["mlflow.note.content"] = "" if live else "\n\n".join(results.sentences(state))
     end = None if live else _milliseconds(state.updated)
     status = _STATUS.get(phase, "KILLED")
-    return Run(
-        SWEEP, plan.spec.name, None, status, _milliseconds(state.created), end, _texts(params), _texts(tags)
-    )
+    return Run(SWEEP, plan.spec.name, None, status, _milliseconds(state.created), end, _texts(params), _texts(tags))
 
 
 def _trial_run(plan: Plan, state: State, trial: Trial, live: bool) -> Run:
@@ -124,27 +118,23 @@ def _trial_run(plan: Plan, state: State, trial: Trial, live: bool) -> Run:
         "penalty": settings["penalty"],
         "winner": bool(verdict and verdict["trial"] == trial.id),
         "code_version": plan.code,
-        **{f"data.{name}": value for name, value in plan.data.items()},
+        **{f"data.{name}": value for name, value in plan.provenance.items()},
         "error": trial.error,
     }
     start, end = _milliseconds(trial.started), _milliseconds(trial.ended)
     # The UI sorts parameters as text, so numbers that were searched are metrics too.
     numbers = [name for name in settings if name in trial.params or name in ("lambda1", "lambda2")]
-    points = [
-        Point(name, settings[name], start, 0) for name in numbers if type(settings[name]) in (int, float)
-    ]
+    points = [Point(name, settings[name], start, 0) for name in numbers if type(settings[name]) in (int, float)]
     if trial.state == "complete":
         # Only a complete search trial has `objective`, so that sorting by it ranks nothing else.
         final = {"confirm/objective" if repeat else "objective": trial.score or 0.0} | (trial.test or {})
         points += [Point(name, value, end, trial.epoch) for name, value in final.items()]
     # A data set may move, and a parameter may not change.
-    params = {name: value for name, value in settings.items() if name != "data" or name in trial.params}
+    params = {name: value for name, value in settings.items() if name not in ("data", "stage") or name in trial.params}
     ended = None if shown == "running" else end or _milliseconds(state.updated)
     name = f"{trial.id} {settings['penalty']}"
     status = _STATUS.get(shown, "KILLED")
-    return Run(
-        trial.id, name, trial.source or SWEEP, status, start, ended, _texts(params), _texts(tags), points
-    )
+    return Run(trial.id, name, trial.source or SWEEP, status, start, ended, _texts(params), _texts(tags), points)
 
 
 def all_tags(run: Run, sweep_id: str, known: dict[str, Known]) -> dict[str, str]:

@@ -30,9 +30,7 @@ def view(plan: Plan, sweep_id: str, experiment: str) -> str:
     """The address of the sweep's trials, best first, with the columns that matter."""
     searched = [name for name in plan.spec.space if name not in ("penalty", "lambda1", "lambda2")]
     columns = [f"metrics.`{name}`" for name in ("objective", "lambda1", "lambda2", "balance/ratio")]
-    columns += [f"params.`{name}`" for name in searched] + [
-        f"tags.`{name}`" for name in ("state", "penalty", "winner")
-    ]
+    columns += [f"params.`{name}`" for name in searched] + [f"tags.`{name}`" for name in ("state", "penalty", "winner")]
     query = {
         "workflowType": "machine_learning",
         "searchFilter": f"tags.phase = 'search' and tags.`{SWEEP_TAG}` = '{sweep_id}'"
@@ -98,9 +96,7 @@ def _free_port(port: int) -> int:
         with socket.create_server((_HOST, port)) as probe:
             return probe.getsockname()[1]
     except (OSError, OverflowError) as error:
-        raise Refusal(
-            f"cannot listen on port {port} ({error}): leave --port out to get a free one"
-        ) from error
+        raise Refusal(f"cannot listen on port {port} ({error}): leave --port out to get a free one") from error
 
 
 def _start_server(database: Path, port: int, scratch: Path) -> psutil.Popen:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
@@ -26,7 +25,6 @@ HOME = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python"
 _ARCHIVES = "images_background.zip", "images_evaluation.zip", "one-shot-classification/all_runs.zip"
 _PARTS = {"images_background": "background", "images_evaluation": "evaluation"}
 _KEYS = "part", "alphabet", "character", "drawing"
-_TABLE = "drawings.parquet"
 _KIND = "omniglot"
 
 
@@ -39,14 +37,9 @@ class Subset(NamedTuple):
 class Drawings:
     """The parts are "background", "evaluation" and, if they were given, Lake's "runs"."""
 
-    def __init__(self, folder: Path, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
-        try:
-            self.table = pq.ParquetFile(folder / _TABLE).read()
-        except (OSError, pa.ArrowException) as error:
-            raise DataError(
-                f"cannot read {folder / _TABLE}: {error}. Remove that folder and prepare it again"
-            ) from error
+    def __init__(self, source: Path | None) -> None:
+        found = source or download(prepared.cache_folder() / "omniglot-download")
+        self.table, self.fingerprint = prepared.load_table(found, _KIND, _files, lambda out: prepare(found, out))
 
     def alphabets(self, part: str) -> list[str]:
         return sorted(self.table["alphabet"].filter(pc.equal(self.table["part"], part)).unique().to_pylist())
@@ -67,17 +60,6 @@ def shrink(encoded: bytes) -> bytes:
     """A drawing as bright ink on black, so that padding and warping add only paper."""
     with Image.open(io.BytesIO(encoded)) as image:
         return ImageOps.invert(image.convert("L")).resize((SIZE, SIZE), Image.Resampling.LANCZOS).tobytes()
-
-
-def load(source: Path | None) -> Drawings:
-    """Open prepared data, or prepare raw data into the cache first."""
-    folder = source = source or download(prepared.cache_folder() / "omniglot-download")
-    prepared.require(source)
-    if not prepared.read_manifest(source, _KIND):
-        stamps = ((str(path), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in _files(source))
-        folder = prepared.cache_folder() / f"omniglot-{prepared.digest(stamps)}"
-    manifest = prepared.read_manifest(folder, _KIND) or prepare(source, folder)
-    return Drawings(folder, manifest["fingerprint"])
 
 
 def download(folder: Path, home: str = HOME) -> Path:
@@ -109,15 +91,9 @@ def prepare(source: Path, out: Path) -> prepared.Manifest:
                 "images_evaluation, zipped or unpacked"
             )
     fingerprint = prepared.digest(drawing for drawing in drawings if drawing[0][0] != "runs")
-    with prepared.locked(out):
-        existing = prepared.read_manifest(out, _KIND)
-        if existing and existing["fingerprint"] != fingerprint:
-            raise DataError(f"{out} already holds other data: choose an empty folder")
-        columns = dict(zip(_KEYS, zip(*(key for key, _ in drawings), strict=True), strict=True))
-        with replacing(out / _TABLE) as draft, draft.open("wb") as file:
-            pq.write_table(pa.table({**columns, "pixels": [pixels for _, pixels in drawings]}), file)
-        prepared.write_manifest(out, _KIND, fingerprint=fingerprint, images=len(drawings))
-    return {"fingerprint": fingerprint, "images": len(drawings)}
+    columns = dict(zip(_KEYS, zip(*(key for key, _ in drawings), strict=True), strict=True))
+    table = pa.table({**columns, "pixels": [pixels for _, pixels in drawings]})
+    return prepared.save_table(out, _KIND, table, fingerprint)
 
 
 def _files(source: Path) -> Iterator[Path]:

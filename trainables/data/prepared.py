@@ -3,18 +3,21 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from filelock import FileLock
 
 from trainables.errors import DataError
-from trainables.files import write_text
+from trainables.files import replacing, write_text
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+_TABLE = "images.parquet"
 Manifest = dict[str, Any]
 
 
@@ -28,6 +31,11 @@ def digest(parts: Iterable[object]) -> str:
     for part in parts:
         hashed.update(repr(part).encode())
     return hashed.hexdigest()[:16]
+
+
+def stamp(files: Iterable[Path]) -> str:
+    """Changes when any of the files does."""
+    return digest((str(path.absolute()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in files)
 
 
 def is_clutter(name: str) -> bool:
@@ -59,6 +67,39 @@ def read_manifest(folder: Path, kind: str) -> Manifest | None:
 
 def write_manifest(folder: Path, kind: str, **facts: Any) -> None:
     write_text(folder / MANIFEST, json.dumps({"format": FORMAT, "kind": kind, **facts}))
+
+
+def finished(folder: Path, kind: str, fingerprint: str) -> Manifest | None:
+    """The manifest, if `folder` already holds this very data. Other data is never overwritten."""
+    manifest = read_manifest(folder, kind)
+    if manifest and manifest["fingerprint"] != fingerprint:
+        raise DataError(f"{folder} already holds other data: choose an empty folder")
+    return manifest
+
+
+def save_table(folder: Path, kind: str, table: pa.Table, fingerprint: str) -> Manifest:
+    """Store a data set that fits in memory."""
+    with locked(folder):
+        finished(folder, kind, fingerprint)
+        with replacing(folder / _TABLE) as draft, draft.open("wb") as file:
+            pq.write_table(table, file)
+        manifest = {"fingerprint": fingerprint, "images": len(table)}
+        write_manifest(folder, kind, **manifest)
+    return manifest
+
+
+def load_table(
+    source: Path, kind: str, files: Callable[[Path], Iterable[Path]], prepare: Callable[[Path], Manifest]
+) -> tuple[pa.Table, str]:
+    """The table and its fingerprint. Raw data is first prepared into the cache, once."""
+    require(source)
+    folder = source if read_manifest(source, kind) else cache_folder() / f"{kind}-{stamp(files(source))}"
+    manifest = read_manifest(folder, kind) or prepare(folder)
+    try:
+        with (folder / _TABLE).open("rb") as file:
+            return pq.ParquetFile(file).read(use_threads=False), manifest["fingerprint"]
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"cannot read {folder / _TABLE}: {error}. Remove that folder and prepare it again") from error
 
 
 @contextmanager

@@ -1,0 +1,10 @@
+# Figure 4 on MNIST: neither, batch normalisation, the penalty, or both, on the last hidden layer.
+trainable: mnist
+sampler: grid
+pruner: none
+test: all
+space:
+  last_norm: [false, true]
+  penalty: [none, uniform]
+  seed: [0, 1, 2]
+settings: {data: data/mnist, lambda1: 1e-4, lambda2: 1e-4, epochs: 20}

@@ -1,0 +1,273 @@
+"""A local sweep, through the command line, on real Ray and MLflow."""
+
+import json
+import os
+import pty
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from urllib.request import urlopen
+
+import numpy as np
+import optuna
+import psutil
+import pyarrow.parquet as pq
+import pytest
+
+from orchestrator.cluster import machine
+from tests.support.sweeps import ROOT, TOY, Sweep, command, free_port, need, read_diary, wait_for
+
+shared = pytest.mark.xdist_group("finished")
+
+
+@shared
+def test_what_a_sweep_leaves(finished):
+    finished.check_whole(40)
+    rows, best, client = finished.trials(), finished.best(), finished.client()
+    assert {"trial", "state", "objective", "epochs", "mlflow_run_id", "penalty", "lambda1", "lambda2"} <= set(rows[0])
+    assert {row["state"] for row in rows} == {"complete", "pruned"}
+    assert (rows[0]["penalty"], rows[0]["lambda1"]) == ("none", None)
+    metrics = pq.read_table((finished.dir / "metrics.parquet").open("rb")).to_pylist()
+    ratio = [row["value"] for row in metrics if (row["trial"], row["epoch"], row["name"]) == (1, 10, "balance/ratio")]
+    assert ratio == [pytest.approx(1, abs=0.01)]
+    assert np.isfinite([row["value"] for row in metrics]).all()
+
+    paper = client.get_run(rows[1]["mlflow_run_id"]).data
+    assert (paper.params["lambda1"], paper.metrics["lambda1"], paper.metrics["objective"]) == (
+        "0.1",
+        0.1,
+        rows[1]["objective"],
+    )
+    assert paper.metrics["balance/ratio"] == ratio[0]
+    assert "source" in paper.tags["code_version"]
+    assert "corners" in paper.tags["data.split"]
+    pruned = client.get_run(next(row for row in rows if row["state"] == "pruned")["mlflow_run_id"])
+    assert (pruned.info.status, pruned.data.tags["state"], "objective" in pruned.data.metrics) == (
+        "KILLED",
+        "pruned",
+        False,
+    )
+    parent = paper.tags["mlflow.parentRunId"]
+    assert {file.path for file in client.list_artifacts(parent)} == {"report.html", "best.yaml"}
+    winners = [run.info.run_id for run in finished.runs(client) if run.data.tags.get("winner") == "true"]
+    assert winners == [best["mlflow_run_id"]]
+    assert not best["partial"]
+    assert finished.output.stderr == ""
+    assert not re.search(r"\x1b|INFO|WARNING|Ray", finished.output.stdout)
+
+
+@shared
+def test_the_study_opens_in_optuna_dashboard(finished, tmp_path):
+    journal, port = shutil.copy(finished.dir / "optuna.journal", tmp_path / "optuna.journal"), free_port()
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(journal)))
+    assert optuna.load_study(study_name=None, storage=storage).best_value == finished.state().ranked()[0].score
+    with subprocess.Popen([f"{sys.prefix}/bin/optuna-dashboard", str(journal), "--port", str(port), "-q"]) as dashboard:
+        try:
+            wait_for(lambda: machine.answers(f"127.0.0.1:{port}"), 60)
+            assert len(json.load(urlopen(f"http://127.0.0.1:{port}/api/studies/0"))["trials"]) == 40
+        finally:
+            dashboard.kill()
+
+
+@shared
+def test_best_yaml_trains_the_published_model_again(finished, tmp_path):
+    again = Sweep(tmp_path, (finished.dir / "best.yaml").read_text())
+    again.run()
+    state = finished.state()
+    assert again.best()["objective"] == state.trials[state.verdict["weights"]].score
+    program = "import mlflow, numpy, sys; print(mlflow.pyfunc.load_model(sys.argv[1]).predict(numpy.eye(2)).tolist())"
+    shutil.copytree(finished.dir / "model", tmp_path / "model")
+    first, second = (
+        json.loads(subprocess.check_output([sys.executable, "-c", program, model], cwd=tmp_path))
+        for model in (tmp_path / "model", again.dir / "model")
+    )
+    assert np.shape(first) == (2, 32)
+    assert first == second
+
+
+@shared
+def test_a_copy_extends_but_refuses_another_space(finished, tmp_path):
+    copy = Sweep(tmp_path, finished.spec.read_text())
+    shutil.copytree(finished.dir, copy.dir)
+    refusal = copy.run(*finished.arguments, "settings.hidden=8", "space.lambda1.high=2", code=2).stderr
+    assert all(words in refusal for words in ("settings.hidden: was 32, is now 8", "space.lambda1", "--dir"))
+    copy.run(*finished.arguments, "trials=44")
+    copy.check_whole(44)
+    assert copy.trials()[:40] == finished.trials()
+
+
+@shared
+def test_reading_a_folder_imports_nothing_heavy_and_none_of_its_code(finished, tmp_path):
+    copy = shutil.copytree(finished.dir, tmp_path / "theirs")
+    (copy / "trap.py").write_text("raise SystemExit('their code ran')")
+    for path in (copy / "journal").iterdir():
+        path.write_bytes(
+            path.read_bytes()
+            .replace(b'"trainable":"xor"', b'"trainable":"trap:T"')
+            .replace(b'"import_path":null', b'"import_path":"."')
+        )
+    (copy / "journal/000002.jsonl").write_bytes(
+        re.sub(rb'"sizes":\[\d+\]', b'"sizes":[99999]', (copy / "journal/000002.jsonl").read_bytes())
+    )
+    for name, heavy in (
+        ("status", "torch|ray|mlflow|optuna|pyarrow"),
+        ("best", "torch|ray|mlflow|optuna|pyarrow"),
+        ("report", "torch|ray|mlflow"),
+    ):
+        done = command("orchestrator", name, ".", cwd=copy, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+        assert not re.search(rf"\| +({heavy}|trap)$", done.stderr, re.MULTILINE)
+    assert not [path for path in finished.dir.rglob("*") if path.suffix in (".pkl", ".pickle")]
+
+
+def test_a_dry_run_and_a_bad_spec_create_nothing(tmp_path):
+    sweep = Sweep(tmp_path, {"trainable": "xor", "slurm": {"time": "04:00:00", "workers": 3, "gpus": 2}})
+    bare = {"PATH": "/nowhere"}
+    resolved = json.loads(sweep.run("--dry-run", "--json", env=bare).stdout)
+    assert (resolved["slurm"]["time"], resolved["settings"]["hidden"], resolved["resources"]["gpus"]) == (240, 32, 1)
+    preview = sweep.run("--dry-run", env=bare).stdout
+    assert all(words in preview for words in ("#SBATCH --gres=gpu:2", "#SBATCH --time=240", "24 GPU-hours"))
+    assert "--local" in sweep.run(env=bare, code=2).stderr
+    assert "a worker has" in sweep.run("resources.gpus=1", "resources.cpus=9", "slurm.cpus=2", code=2).stderr
+    assert "the compute node itself" in sweep.run("tracking.uri=http://localhost:5000", code=2).stderr
+    assert not sweep.dir.exists()
+
+
+def test_bad_trials_stop_no_others_and_retry_reruns_only_them(tmp_path):
+    points = [{"seed": 1}, {"fault": "raise"}, {"fault": "die"}, {"lr": 1e38, "optimizer": "sgd"}, {"seed": 2}]
+    diary = tmp_path / "diary"
+    sweep = Sweep(tmp_path, TOY | {"include": points, "settings": {"cure": tmp_path / "cure", "diary": diary}})
+    sweep.run()
+    assert [row["state"] for row in sweep.trials()] == ["complete", "failed", "failed", "diverged", "complete"]
+    assert "RuntimeError: asked to fail" in sweep.ask("status").stdout
+    assert "in misbehave" in sweep.ask("logs").stdout
+    (tmp_path / "cure").touch()
+    diary.unlink()
+    sweep.ask("retry")
+    sweep.check_whole(5)
+    assert [row["state"] for row in sweep.trials()] == ["complete", "complete", "complete", "diverged", "complete"]
+    assert len(read_diary(diary)) == 2 * 16
+
+
+def test_when_every_trial_fails_the_cause_is_given(tmp_path):
+    sweep = Sweep(tmp_path, TOY | {"space": {"seed": {"low": 1, "high": 500}}, "settings": {"fault": "raise"}})
+    assert "asked to fail" in sweep.run(code=1).stderr
+    assert sweep.status()["state"] == "failed"
+    assert "no winner" in sweep.ask("best", code=1).stdout
+
+
+def test_a_slow_trial_holds_only_its_own_slot_and_a_hung_one_is_restarted(tmp_path):
+    need(os.cpu_count() > 1, "two cores")
+    points = [{"pause": 1.0, "seed": 9}, *({"seed": seed} for seed in range(5)), {"fault": "hang"}]
+    spec = {
+        "include": points,
+        "checkpoint_every": "1s",
+        "stall_timeout": "15s",
+        "settings": {"cure": tmp_path / "cure"},
+    }
+    sweep = Sweep(tmp_path, TOY | spec)
+    sweep.run(preexec_fn=lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2]))
+    sweep.check_whole(7)
+    slow, *quick, hung = sweep.state().search
+    assert max(trial.ended for trial in quick) < slow.ended
+    assert (hung.state, (tmp_path / "cure").exists()) == ("complete", True)
+
+
+def test_a_sweep_listens_on_loopback_only_and_calls_no_other_host(tmp_path):
+    """The guard in every Python refuses outside calls. strace also sees those of compiled code."""
+    need(shutil.which("strace"), "strace")
+    sweep = Sweep(tmp_path, {"trainable": "xor"})
+    hidden = ("CI", "PYTEST_CURRENT_TEST", "DO_NOT_TRACK", "MLFLOW_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
+    trace = ["strace", "-f", "--seccomp-bpf", "-o", tmp_path / "trace", "-e", "trace=bind,connect,sendto,listen"]
+    line = [sys.executable, "-m", "orchestrator.sweep", sweep.spec, "--dir", sweep.dir]
+    subprocess.run([*trace, *line], env=environment | {"HOME": str(tmp_path)}, check=True)
+    calls = (tmp_path / "trace").read_text()
+    addresses = set(
+        re.findall(
+            r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"',
+            "\n".join(line for line in calls.splitlines() if "port=htons(0)" not in line),
+        )
+    )
+    assert "listen(" in calls
+    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert not (tmp_path / ".ray").exists()
+
+
+def test_the_terminal_shows_leaders_a_second_command_changes_nothing_and_cancel_stops_it(tmp_path):
+    sweep = Sweep(tmp_path, TOY | {"space": {"seed": [1, 2, 3]}, "settings": {"pause": 0.1, "epochs": 500}})
+    screen, line = pty.openpty()
+    arguments = [sys.executable, "-m", "orchestrator.sweep", sweep.spec, "--dir", sweep.dir]
+    with psutil.Popen(arguments, stdout=line, env=os.environ | sweep.env | {"TERM": "xterm"}) as first:
+        try:
+            shown = b""
+            while not re.search(rb"left.*trial-0000 +0\.\d+", shown, re.DOTALL):
+                shown = shown[-5000:] + os.read(screen, 65536)
+            threading.Thread(
+                target=lambda: [None for _ in iter(lambda: os.read(screen, 65536), b"")], daemon=True
+            ).start()
+            listening = {
+                one.laddr.ip
+                for process in sweep.processes()
+                for one in process.net_connections()
+                if one.status == "LISTEN"
+            }
+            assert listening
+            assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
+            assert "already live" in sweep.run("trials=2").stdout
+            assert (sweep.status()["state"], sweep.status()["total"]) == ("running", 3)
+            assert "Partial" in sweep.ask("report").stdout
+            sweep.ask("cancel")
+            assert first.wait(60) == 130
+        finally:
+            first.send_signal(signal.SIGKILL) if first.poll() is None else None
+    assert sweep.status()["state"] == "cancelled"
+    assert {run.info.status for run in sweep.runs(sweep.client())} == {"KILLED"}
+    wait_for(lambda: not sweep.processes(), 30)
+
+
+def test_the_image_sweep_prepares_raw_data_and_its_model_embeds_files(small_tasks, folders, tmp_path):
+    settings = small_tasks["imagenet"] | {"epochs": 1, "data": str(shutil.copytree(folders, tmp_path / "raw"))}
+    sweep = Sweep(
+        tmp_path,
+        {
+            "trainable": "imagenet",
+            "sampler": "grid",
+            "space": {"penalty": ["none", "sgm", "uniform"]},
+            "settings": settings,
+        },
+    )
+    sweep.run()
+    sweep.check_whole(3)
+    program = "import mlflow, sys; print(mlflow.pyfunc.load_model(sys.argv[1]).predict(sys.argv[2:]).shape)"
+    files = sorted(folders.glob("val/*/*"))[:3]
+    assert (
+        subprocess.check_output([sys.executable, "-c", program, sweep.dir / "model", *files], cwd=tmp_path)
+        == b"(3, 512)\n"
+    )
+    again = Sweep(tmp_path, sweep.spec.read_text(), "again")
+    again.run(f"settings.weights={sweep.dir}/model", "--dry-run")
+    assert (
+        "of the novel classes"
+        in again.run(f"settings.weights={sweep.dir}/model", "settings.split_seed=1", code=2).stderr
+    )
+    sweep.run(f"settings.data={folders}")
+    next((tmp_path / "raw").glob("train/*/*")).unlink()
+    assert "the data's fingerprint" in sweep.run(code=2).stderr
+
+
+def test_the_real_omniglot_learns(real_data, tmp_path):
+    sweep = Sweep(tmp_path, (ROOT / "search_spaces/omniglot.yaml").read_text())
+    sweep.run(
+        f"settings.data={real_data}/omniglot",
+        "trials=2",
+        "settings.epochs=2",
+        "settings.filters=16",
+        "settings.lr=1e-2",
+        "confirm=none",
+    )
+    tested = {name: found["mean"] for name, found in sweep.best()["test"].items()}
+    assert tested["test/accuracy"] > tested["test/within_alphabet"] > 0.35
+    assert tested["test/lake_runs"] > 0.35

@@ -1,0 +1,104 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from trainables import balance, resnet
+from trainables.hardware import CPU
+from trainables.network import Network
+from trainables.penalty import Penalty, terms
+from trainables.settings import LAMBDAS_USED, Settings
+
+
+def problem(seed):
+    torch.manual_seed(seed)
+    features = torch.randn(7, 5, dtype=torch.float64, requires_grad=True)
+    return features, torch.randn(3, 5, dtype=torch.float64, requires_grad=True), torch.randint(3, (7,))
+
+
+def parts(variant, features, weight, targets):
+    penalty = Penalty.of([Settings(penalty=variant, lambda1=0.3, lambda2=0.7)], weight)
+    return terms(features, features @ weight.T, targets, weight, penalty)
+
+
+@given(st.integers(0, 10**6), st.sampled_from(list(LAMBDAS_USED)), st.booleans())
+def test_each_variant_is_its_formula(seed, variant, regression):
+    features, weight, targets = problem(seed)
+    outputs = features @ weight.T
+    if regression:
+        targets = torch.randn(7, 3, dtype=torch.float64)
+        alpha = ((outputs - targets) ** 2).sum(1)
+        loss = alpha.mean()
+    else:
+        alpha = ((outputs.softmax(1) - nn.functional.one_hot(targets, 3)) ** 2).sum(1)
+        loss = nn.functional.cross_entropy(outputs, targets)
+    alpha = {"none": 0, "decay": 0, "uniform": 1, "sgm": alpha, "weighted": alpha.detach()}[variant]
+    expected = loss + 0.3 * (alpha * (features**2).sum(1)).mean()
+    expected = expected + (0 if variant in ("none", "sgm") else 0.7) * (weight**2).sum()
+    total = parts(variant, features, weight, targets).total()
+    torch.testing.assert_close(total, expected)
+    gradients = [torch.autograd.grad(value, [features, weight]) for value in (total, expected)]
+    torch.testing.assert_close(*gradients)
+
+
+@given(st.integers(0, 10**6))
+def test_sgm_is_the_squared_norm_of_each_examples_gradient(seed):
+    features, weight, targets = problem(seed)
+    losses = nn.functional.cross_entropy(features @ weight.T, targets, reduction="none")
+    norms = [torch.autograd.grad(loss, weight, retain_graph=True)[0].square().sum() for loss in losses]
+    torch.testing.assert_close(parts("sgm", features, weight, targets).feature, 0.3 * torch.stack(norms).mean())
+
+
+def mlp():
+    features = nn.Sequential(nn.Linear(2, 8), nn.ReLU())
+    return Network(features, nn.Linear(8, 3)), list(features.parameters()), torch.randn(6, 2)
+
+
+def resnet50():
+    features = resnet.for_imagenet(50)
+    norms = [block.bn3 for block in features.trunk.layer4] + [features.trunk.layer4[0].downsample[1]]
+    scaling = [parameter for norm in norms for parameter in norm.parameters()]
+    # The norms inside a block undo the scaling of its input, exactly so only without their epsilon.
+    for layer in features.modules():
+        layer.eps = 1e-30
+    for parameter in scaling:
+        nn.init.normal_(parameter, std=0.1)
+    return Network(features, nn.Linear(2048, 3)), scaling, torch.rand(6, 3, 32, 32) * 255
+
+
+@pytest.mark.parametrize("variant", ["sgm", "uniform", "weighted"])
+@pytest.mark.parametrize("build", [mlp, resnet50])
+def test_the_scaling_symmetry_gives_twice_the_imbalance(variant, build):
+    torch.manual_seed(0)
+    network, scaling, inputs = build()
+    weight = network.double().head.weight
+    penalty = Penalty.of([Settings(penalty=variant, lambda1=0.3, lambda2=0.7)], weight)
+    found = terms(*network(inputs.double()), torch.randint(3, (6,)), weight, penalty)
+    *rest, last = torch.autograd.grad(found.total(), [*scaling, weight])
+    flow = sum((theta * gradient).sum() for theta, gradient in zip(scaling, rest, strict=True)) - (weight * last).sum()
+    torch.testing.assert_close(flow, 2 * (found.feature - found.weight))
+
+
+def test_weight_decay_spares_the_head_and_what_scales_the_features():
+    network, scaling, _ = resnet50()
+    decayed = {id(value) for name, value in network.named_parameters() if network.decays(name)}
+    assert len(decayed) == 53
+    assert decayed.isdisjoint(map(id, [*scaling, *network.head.parameters()]))
+
+
+def test_the_balance_is_measured_in_float32_with_batch_statistics_and_leaves_no_trace():
+    network = Network(nn.Sequential(nn.Linear(2, 8), nn.BatchNorm1d(8)), nn.Linear(8, 2), torch.bfloat16).eval()
+    penalty = Penalty.of([Settings(lambda1=0.5)], network.head.weight)
+    found = balance.measure(network, penalty, [(100 * torch.randn(64, 2) + 50, torch.zeros(64).long())], CPU)
+    assert found["balance/feature_term"].item() == pytest.approx(0.5 * 8, rel=1e-5)
+    assert not network.features[1].running_mean.any()
+
+
+@pytest.mark.parametrize(
+    "settings", [{"penalty": "none"}, {"penalty": "decay"}, {"penalty": "sgm"}, {"lambda2": 0}, {"lambda1": 0}]
+)
+def test_there_is_no_ratio_without_both_terms(settings):
+    metrics = balance.with_ratio(dict.fromkeys(balance.MEASURES, 1.0), Settings(**settings))
+    assert "balance/ratio" not in metrics
+    assert {"norm/features", "norm/weights"} <= set(metrics)
