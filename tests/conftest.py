@@ -45,34 +45,12 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
-    return images.class_folders(tmp_path_factory.mktemp("folders"))
+    return images.class_folders(tmp_path_factory.mktemp("data") / "folders")
 
 
 @pytest.fixture(scope="session")
-def small_tasks(tmp_path_factory, folders):
-    """Settings under which each task trains in a moment."""
-    omniglot = images.omniglot_zips(tmp_path_factory.mktemp("omniglot"))
-    classes = {"base": 4, "validation": 20, "test": 20}
-    few = {"data": str(folders), "filters": 4, "batch_size": 64}
-    return {
-        "xor": {"steps_per_epoch": 40},
-        "regression": {"steps_per_epoch": 40, "offsets": True},
-        "omniglot": few
-        | {"data": str(omniglot), "validation_alphabets": 1, "episodes": 20, "rotations": True, "batch_size": 32},
-        "imagenet": {
-            "data": str(folders),
-            "depth": 18,
-            "image_size": 16,
-            "classes": classes,
-            "batch_size": 8,
-            "episodes": 20,
-            "images_per_class": 2,
-            "lr": 0.01,
-        },
-        "mnist": few,
-        "cifar10": few,
-        "toy:Toy": {},
-    }
+def small_tasks(folders):
+    return images.small_tasks(folders.parent) | {"toy:Toy": {}}
 
 
 @pytest.fixture(scope="session")

@@ -14,15 +14,16 @@ def json_schema() -> dict[str, Any]:
     schema["properties"]["trainable"]["examples"] = list(BUILT_IN)
     for name in ("space", "settings"):
         schema["properties"][name] = {"type": ["object", "null"]}
-    schema["allOf"] = [_for_task(name) for name in BUILT_IN]
+    schema["allOf"] = [_for_task(name, schema["$defs"]) for name in BUILT_IN]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
-def _for_task(name: str) -> dict[str, Any]:
+def _for_task(name: str, definitions: dict[str, Any]) -> dict[str, Any]:
     declared = Declared(load_task(name).settings_type)
     defaults, settings, space = declared.defaults(), {}, {}
     for setting in declared.fields:
         value = declared.adapter(setting).json_schema()
+        definitions |= value.pop("$defs", {})
         ranges = [{"$ref": "#/$defs/Range"}] if {int, float} & set(declared.kinds(setting)) else []
         settings[setting] = {**value, "default": defaults.get(setting)}
         choices = {

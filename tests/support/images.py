@@ -39,3 +39,28 @@ def omniglot_zips(root):
                     name, encoded([len(part) + alphabets, alphabet, character, drawing], (35, 35), "1", "PNG")
                 )
     return root
+
+
+def small_tasks(root):
+    """Settings under which each task trains in a moment."""
+    omniglot, folders = omniglot_zips(root / "omniglot"), class_folders(root / "folders")
+    classes = {"base": 4, "validation": 20, "test": 20}
+    few = {"data": str(folders), "filters": 4, "batch_size": 64}
+    return {
+        "xor": {"steps_per_epoch": 40},
+        "regression": {"steps_per_epoch": 40, "offsets": True},
+        "omniglot": few
+        | {"data": str(omniglot), "validation_alphabets": 1, "episodes": 20, "rotations": True, "batch_size": 32},
+        "imagenet": {
+            "data": str(folders),
+            "depth": 18,
+            "image_size": 16,
+            "classes": classes,
+            "batch_size": 8,
+            "episodes": 20,
+            "images_per_class": 2,
+            "lr": 0.01,
+        },
+        "mnist": few,
+        "cifar10": few,
+    }

@@ -42,9 +42,9 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def command(*arguments, code=0, **options):
+def command(*arguments, code=0, timeout=600, **options):
     done = subprocess.run(
-        [sys.executable, "-m", *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+        [sys.executable, "-m", *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options
     )
     assert code is None or done.returncode == code, done.stdout + done.stderr
     return done

@@ -104,7 +104,8 @@ def test_pruning_waits_out_the_grace_period_and_spares_included_points(tmp_path)
 
 def test_tpe_learns_between_packs_avoids_divergence_and_uses_its_history_when_extended(tmp_path):
     def cliff(settings, epoch):
-        return None if settings["lambda1"] > 0.03 else bowl(settings, epoch)
+        """A third of the space diverges."""
+        return None if settings["lambda2"] > 0.01 else bowl(settings, epoch)
 
     spec = XOR | {"space": {"lambda1": RANGE, "lambda2": RANGE}, "trials": 80}
     before = [(trial.params, trial.state) for trial in search(tmp_path, spec, cliff, slots=2).search]

@@ -1,0 +1,45 @@
+"""Times the product beside its peers. Run nothing else on the machine meanwhile."""
+
+import argparse
+import importlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from orchestrator.tracking.address import QUIET_MLFLOW
+from tests.support.sweeps import ROOT
+
+BENCHMARKS = {
+    "overhead": "overhead:against_stock_stacks",
+    "scale": "overhead:scale",
+    "omniglot": "training:omniglot",
+    "resnet": "training:resnet",
+    "loader": "loading:loader",
+    "million": "loading:million",
+    "search": "search:efficiency",
+    "slurm": "slurm:latency",
+}
+
+parser = argparse.ArgumentParser(prog="./run benchmark", description=__doc__)
+parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(BENCHMARKS)}")
+parser.add_argument("--data", type=Path, default=os.environ.get("ORCHESTRATOR_TEST_DATA"), help="the real data sets")
+parser.add_argument("--curves", type=Path, default=ROOT / "sweeps/curves", help="where recorded curves are kept")
+parser.add_argument("--write", action="store_true", help="put the tables into docs/speed.md")
+arguments = parser.parse_args()
+os.environ.update(QUIET_MLFLOW)
+
+for name in arguments.names or BENCHMARKS:
+    module, function = BENCHMARKS[name].split(":")
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        os.environ["ORCHESTRATOR_CACHE"] = f"{scratch}/cache"
+        lines = []
+        for row in getattr(importlib.import_module(f"tests.benchmarks.{module}"), function)(Path(scratch), arguments):
+            new = [f"| {' | '.join(map(str, row))} |", *([] if lines else [f"|{'---|' * len(row)}"])]
+            print(*new, sep="\n", flush=True)
+            lines += new
+    print()
+    if arguments.write:
+        page, table = ROOT / "docs/speed.md", "\n".join(lines)
+        section = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+        page.write_text(section.sub(rf"\1{table}\n\2", page.read_text()))

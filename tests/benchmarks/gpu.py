@@ -1,0 +1,211 @@
+"""Checks every trainer on a GPU against the CPU, and times it beside the usual recipes.
+
+    python -m tests.benchmarks.gpu [--images FOLDER_OF_CLASS_FOLDERS]
+
+It needs only torch, torchvision and pyarrow, makes its own data, and ends within 8 minutes. Without a
+GPU it runs the same code on the CPU at a small size, which shows only that the script works.
+"""
+
+import argparse
+import io
+import os
+import shutil
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+import torchvision
+from PIL import Image
+from torch import nn
+
+from tests.benchmarks.training import plain_convnet, plain_step
+from tests.support import images
+from trainables import hardware
+from trainables.data import imageset, shards
+from trainables.learner import objective
+from trainables.messages import Assignment, Member
+from trainables.pack import Pack
+
+LIMIT_SECONDS = 470
+CUDA = torch.cuda.is_available()
+CORES = len(os.sched_getaffinity(0))
+SECONDS = 20 if CUDA else 3
+
+
+def reference_images(folder, size):
+    """The training transform of torchvision's classification reference."""
+    kit = torchvision.transforms
+    steps = [
+        kit.RandomResizedCrop(size),
+        kit.RandomHorizontalFlip(),
+        kit.PILToTensor(),
+        kit.ConvertImageDtype(torch.float),
+    ]
+    return torchvision.datasets.ImageFolder(
+        folder, kit.Compose([*steps, kit.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))])
+    )
+
+
+def new_pack(task, members, scratch, device):
+    members = [Member(str(number), settings) for number, settings in enumerate(members)]
+    return Pack(Assignment(task, members, members[0].settings["epochs"], scratch / "pack"), device)
+
+
+def agreement(scratch, device):
+    """Whether a short run gives the CPU's numbers: closely in float32, roughly in 16 bits."""
+    agreed = True
+    for task, settings in images.small_tasks(scratch).items():
+
+        def run(on, precision, task=task, settings=settings):
+            values = settings | {"epochs": 1, "penalty": "weighted", "lambda1": 0.01, "precision": precision}
+            pack = new_pack(task, [values], scratch, on)
+            # Compiling is left to the timed run below, whose loss is checked too.
+            for learner in pack.learners:
+                learner.objective = objective
+            return pack.advance().outcomes["0"].epochs[-1][2]
+
+        expected = run(hardware.CPU, "float32")
+        for precision, tolerance in (("float32", 0.02), ("auto", 0.15)):
+            found = run(device, precision)
+            gap = max(abs(found[name] / expected[name] - 1) for name in ("train/loss", "norm/features", "norm/weights"))
+            agreed &= gap < tolerance
+            print(
+                f"{task}, {precision}: differs from the CPU by {gap:.2%}{'' if gap < tolerance else '  FAILED'}",
+                flush=True,
+            )
+    return agreed
+
+
+def rate(steps, count):
+    """Items per second of an endless iterator of steps, after a warm-up."""
+    for _ in range(10 if CUDA else 1):
+        next(steps)
+    torch.accelerator.synchronize() if CUDA else None
+    started, done = time.perf_counter(), 0
+    while time.perf_counter() - started < SECONDS:
+        next(steps)
+        done += count
+    torch.accelerator.synchronize() if CUDA else None
+    return done / (time.perf_counter() - started)
+
+
+def our_steps(pack):
+    for epoch in range(10**9):
+        for inputs, targets in pack.task.batches(epoch, 0):
+            for learner in pack.learners:
+                learner.step(inputs, targets, 0, 1.0)
+            yield
+
+
+def photo_folder(root, source, count):
+    """`count` files in 40 classes: links to the given images, or to made-up ones of ImageNet's usual size."""
+    originals = sorted(path.resolve() for path in source.rglob("*.JPEG")) if source else []
+    for number in range(0 if originals else 64):
+        random, file = np.random.default_rng(number), io.BytesIO()
+        smooth = np.asarray(Image.open(io.BytesIO(images.encoded(number, (500, 375)))), float)
+        Image.fromarray((smooth + random.normal(0, 12, smooth.shape)).clip(0, 255).astype(np.uint8)).save(
+            file, "JPEG", quality=92
+        )
+        originals.append(images.write(root.with_name("originals") / f"{number}.JPEG", file.getvalue()))
+    for number in range(count):
+        (root / f"{number % 40}").mkdir(parents=True, exist_ok=True)
+        (root / f"{number % 40}/{number}.JPEG").symlink_to(originals[number % len(originals)])
+    return root
+
+
+def reference_steps(folder, size, batch, device):
+    model = torchvision.models.resnet50(num_classes=40).to(device)
+    optimizer, scaler = (
+        torch.optim.SGD(model.parameters(), 0.01, 0.9, weight_decay=1e-4),
+        torch.amp.GradScaler(device.type, enabled=CUDA),
+    )
+    options = {"num_workers": CORES, "pin_memory": CUDA, "persistent_workers": True, "drop_last": True}
+    batches = torch.utils.data.DataLoader(reference_images(folder, size), batch, shuffle=True, **options)
+    while True:
+        for inputs, targets in batches:
+            with torch.autocast(device.type):
+                loss = nn.functional.cross_entropy(
+                    model(inputs.to(device, non_blocking=True)), targets.to(device, non_blocking=True)
+                )
+            optimizer.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            yield
+
+
+def imagenet(scratch, source, device):
+    size, batch, count = (224, 256, 25_600) if CUDA else (64, 16, 160)
+    folder = photo_folder(scratch / "photos", source, count)
+    reference = rate(reference_steps(folder, size, batch, device.device), batch)
+    print(f"ResNet-50, torchvision's recipe: {reference:.0f} images/s", flush=True)
+    settings = {
+        "data": str(folder),
+        "image_size": size,
+        "batch_size": batch,
+        "classes": {"base": 40},
+        "epochs": 1,
+        "lr": 0.01,
+    }
+    finite = True
+    for members in (1, 4):
+        pack = new_pack("imagenet", [settings | {"lambda1": 1e-5 * (1 + n)} for n in range(members)], scratch, device)
+        ours = rate(our_steps(pack), batch * members)
+        finite &= all(learner.loss.isfinite().all() for learner in pack.learners)
+        print(f"ResNet-50, ours, pack of {members}: {ours:.0f} images/s, {ours / reference:.1f}×", flush=True)
+    rows = torch.arange(count).split(batch)
+    decoded = rate((None for _ in range(10**9) for _ in pack.task.loader.batches(rows, seed=0)), batch)
+    print(f"Our loader alone, {CORES} threads: {decoded:.0f} images/s", flush=True)
+    if CUDA:
+        stored = imageset.load(folder, shards.STORED_SIZE, CORES)
+        files = [torch.frombuffer(stored.read(row), dtype=torch.uint8) for row in range(batch)]
+        decoded = rate((torchvision.io.decode_jpeg(files, device="cuda") for _ in range(10**9)), batch)
+        print(f"nvJPEG alone, before cropping: {decoded:.0f} images/s", flush=True)
+    return finite
+
+
+def omniglot(scratch, device):
+    batch, members = (128, 16) if CUDA else (32, 2)
+    settings = images.small_tasks(scratch)["omniglot"] | {
+        "filters": 128,
+        "batch_size": batch,
+        "epochs": 1,
+        "augment": 0,
+        "rotations": False,
+    }
+    pack = new_pack("omniglot", [settings | {"lambda1": 1e-5 * (1 + n)} for n in range(members)], scratch, device)
+    inputs, targets = next(pack.task.batches(0, 0))
+    body, head = plain_convnet(128).to(device.device), nn.Linear(128, pack.task.characters).to(device.device)
+    optimizer = torch.optim.Adam([*body.parameters(), *head.parameters()])
+    plain = rate((plain_step(body, head, optimizer, inputs / 255, targets) for _ in range(10**9)), len(targets))
+    ours = rate(our_steps(pack), len(targets) * members)
+    print(f"Omniglot: plain {plain:.0f} images/s; ours, pack of {members}: {ours:.0f}, {ours / plain:.1f}×", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--images", type=Path, help="real JPEGs to time, instead of made-up ones")
+    source, scratch = parser.parse_args().images, Path(tempfile.mkdtemp())
+    os.environ["ORCHESTRATOR_CACHE"] = str(scratch / "cache")
+
+    def leave(code, message=""):
+        print(message, flush=True)
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(code)
+
+    alarm = threading.Timer(LIMIT_SECONDS, leave, [1, "Out of time: the measurements above stand."])
+    alarm.daemon = True
+    alarm.start()
+    device = hardware.claim(CORES, gpu=True)
+    print(f"torch {torch.__version__}, {torch.cuda.get_device_name() if CUDA else 'no GPU'}, {CORES} cores")
+    passed = agreement(scratch, device)
+    omniglot(scratch, device)
+    passed &= imagenet(scratch, source, device)
+    leave(0 if passed else 1, "All checks passed." if passed else "A check FAILED.")
+
+
+if __name__ == "__main__":
+    main()

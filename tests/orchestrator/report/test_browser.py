@@ -1,0 +1,98 @@
+"""In headless Chromium, with the real MLflow server. Set SCREENSHOTS to a folder to keep pictures."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from urllib.request import urlopen
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.sweeps import need
+
+pytestmark = pytest.mark.xdist_group("finished")
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def page():
+    need(chromium := shutil.which("chromium"), "Chromium")
+    with sync_playwright() as playwright:
+        quiet = [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        ]
+        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+        yield browser.new_page(viewport={"width": 1500, "height": 900})
+        browser.close()
+
+
+def picture(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
+
+
+@contextmanager
+def ui(folder):
+    line = [sys.executable, "-m", "orchestrator", "ui", folder]
+    with subprocess.Popen(
+        line, stdout=subprocess.PIPE, text=True, env=os.environ | {"SSH_CONNECTION": "far"}
+    ) as server:
+        try:
+            said = "".join(iter(server.stdout.readline, "Ctrl-C stops it.\n") if server.poll() is None else [])
+            yield re.search(r"http://127\.0\.0\.1:\S+", said)[0], said
+        finally:
+            server.send_signal(signal.SIGINT)
+    assert server.returncode == 0
+
+
+def test_the_report_works_offline_and_keeps_text_as_text(finished, page, tmp_path):
+    problems, requests = [], []
+    page.on("console", lambda message: problems.append(message.text) if message.type == "error" else None)
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(shutil.copy(finished.dir / "report.html", tmp_path / "report.html").as_uri())
+    expect(page.locator("#verdict p").first).to_have_text(finished.best()["verdict"][0])
+    expect(page.locator(".js-plotly-plot")).to_have_count(page.locator("figure").count())
+    assert page.locator("figure").count() >= 6
+    assert "<script>" in page.locator("h1").inner_text()
+    assert page.evaluate("window.hacked") is None
+    page.get_by_role("button", name="lambda1").click()
+    column = [float(text) for text in page.locator("#trials td:nth-child(7)").all_inner_texts() if text]
+    assert len(column) > 5
+    assert column == sorted(column, reverse=True)
+    assert (problems, [url for url in requests if not url.startswith(("file:", "data:"))]) == ([], [])
+
+
+def test_the_winner_and_its_balance_are_a_few_clicks_away_in_a_copied_folder(finished, page, tmp_path):
+    copy = shutil.copytree(finished.dir, tmp_path / "on a 100% laptop?")
+    ranked = finished.state().ranked()
+    with ui(copy) as (url, said):
+        assert "ssh -N -L" in said
+        page.goto(url)
+        names = page.locator('.ag-row a[href*="/runs/"]')
+        first = page.locator('.ag-row[row-index="0"] a[href*="/runs/"]').first
+        expect(first).to_contain_text(ranked[0].id)
+        picture(page, "mlflow-runs")
+        page.get_by_role("columnheader").filter(has_text="objective").click()
+        expect(first).to_contain_text(ranked[-1].id)
+        page.get_by_role("columnheader").filter(has_text="objective").click()
+        balanced = next(trial for trial in ranked if "balance/ratio" in trial.history[-1][2])
+        names.filter(has_text=balanced.id).click()
+        page.get_by_role("tab", name="Model metrics").click()
+        chart = page.locator('[data-testid="experiment-view-compare-runs-card"]').filter(has_text="ratio").first
+        chart.scroll_into_view_if_needed()
+        expect(chart.locator(".scatterlayer .js-line").first).to_be_attached()
+        picture(page, "mlflow-balance")
+        run = finished.runs(finished.client())
+        parent = next(one.info.run_id for one in run if one.data.tags["phase"] == "sweep")
+        (copy / "artifacts" / parent / "best.yaml").write_text("from the copy")
+        assert (
+            urlopen(f"{url.partition('/#')[0]}/get-artifact?run_uuid={parent}&path=best.yaml").read()
+            == b"from the copy"
+        )

@@ -1,0 +1,40 @@
+from orchestrator.report import seeds
+from orchestrator.report.findings import findings
+from tests.support.inline import drive, open_planner, scripted
+
+
+def explained(home, spec, score=None):
+    planner = open_planner(home, {"trainable": "xor", "sampler": "grid", "pruner": "none"} | spec)
+    drive(planner, score and scripted(planner, score))
+    return " ".join(findings(planner.plan, planner.state)), planner
+
+
+def test_a_best_value_at_an_edge_comes_with_the_next_range(tmp_path):
+    space = {name: {"low": 1e-4, "high": 1e-2, "log": True, "points": 3} for name in ("lambda1", "lambda2")}
+    text, _ = explained(tmp_path, {"space": space}, lambda s, _: s["lambda1"] - abs(s["lambda2"] - 1e-3))
+    assert "lambda1, 0.01, is at the high edge" in text
+    assert "try 0.001 to 0.1" in text
+    assert "lambda2" not in text
+
+
+def test_collapse_drift_and_imbalance_are_named_where_they_happen(tmp_path):
+    points = [{"lambda1": 1e-3, "lambda2": 1e-6}, {"lambda1": 5, "lambda2": 5}, {"lambda1": 0.1, "lambda2": 0}]
+    text, _ = explained(tmp_path, {"include": points})
+    assert "collapsed in 1 trial, trial-0001" in text
+    assert "drift shows in 1 trial, trial-0002" in text
+    assert "still far from 1" in text
+
+
+def test_seeds_are_summarised_in_pairs_with_their_boundaries(tmp_path):
+    space = {"penalty": ["none", "uniform"], "seed": [1, 2, 3]}
+    _, planner = explained(tmp_path, {"space": space, "test": "all", "settings": {"epochs": 1, "lambda1": 0.1}})
+    table = seeds.table(planner.plan, planner.state)
+    tested = [
+        sum(t.test["test/accuracy"] for t in planner.state.search if t.params["penalty"] == name) / 3
+        for name in space["penalty"]
+    ]
+    (row,) = (row for row in table["rows"] if row[0] == "penalty=uniform")
+    assert row[-1].startswith(f"{tested[1] - tested[0]:+.4f} ±")
+    for chart in seeds.boundaries(planner.plan, planner.state):
+        shares = chart.data[0]["z"]
+        assert [shares[0][0], shares[0][-1], shares[-1][0], shares[-1][-1]] == [1, 0, 0, 1]

@@ -1,0 +1,284 @@
+"""Against real slurmctld and slurmd."""
+
+import itertools
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import psutil
+import pytest
+
+from tests.support import chaos
+from tests.support.sweeps import ROOT, SUPPORT, TOY, Sweep, kill_tree, read_diary, wait_for
+
+pytestmark = pytest.mark.xdist_group("slurm")
+PAUSE, INTERVAL = 0.1, 1.0
+
+
+def toy(home, trials, epochs, name="sweep", **slurm):
+    """One seed per trial, so that a line of the diary names its trial."""
+    spec = {
+        "space": {"seed": list(range(1, trials + 1))},
+        "settings": {"epochs": epochs, "pause": PAUSE, "diary": home / f"diary{len(name)}"},
+        "checkpoint_every": f"{INTERVAL}s",
+        "slurm": {"time": 20, "head": {"cpus": 1}} | slurm if slurm else None,
+    }
+    sweep = Sweep(home, TOY | spec, name)
+    sweep.steps = lambda: read_diary(home / f"diary{len(name)}")
+    return sweep
+
+
+def progress(sweep, slurm, jobs=1):
+    """Wait until this many jobs have trained, and a checkpoint has followed."""
+    since = time.time()
+    wait_for(lambda: slurm.hurry() or len({step.job for step in sweep.steps() if step.time > since}) >= jobs, 180)
+    before = sweep.state().advances
+    wait_for(lambda: sweep.state().advances > before)
+
+
+def finish(sweep, slurm, trials, seconds=300):
+    wait_for(lambda: slurm.hurry() or time.sleep(0.5) or not slurm.jobs(), seconds)
+    sweep.check_whole(trials)
+
+
+def repeats(sweep):
+    counts = Counter(step[1:4] for step in sweep.steps())
+    return counts.total() - len(counts)
+
+
+def test_a_head_and_two_workers(slurm, tmp_path):
+    """Submitted from inside another job, in an awkward folder, with the code edited while it is queued."""
+    shutil.copy(SUPPORT / "toy.py", tmp_path)
+    notes = f"env > {tmp_path}/env-$SLURM_JOB_ID"
+    sweep = toy(tmp_path, 6, 25, "a $(touch pwned) 'b' %j\n#SBATCH --bad", workers=2, gpus=2, cpus=2, setup=[notes])
+    outer = {
+        "SLURM_JOB_ID": "999",
+        "SLURM_MEM_PER_CPU": "7",
+        "SLURM_NTASKS": "9",
+        "CUDA_VISIBLE_DEVICES": "7",
+        "SBATCH_GRES": "gpu:9",
+    }
+    slurm("scontrol", "update", "partition=main", "state=down")
+    try:
+        sweep.run(f"import_path={tmp_path}", env=outer, cwd=tmp_path)
+        (tmp_path / "toy.py").write_text("raise SystemExit('edited')")
+        assert not sweep.processes()
+        found = sweep.status()
+        assert found["state"] == "queued"
+        assert sorted((job["role"], job["state"]) for job in found["jobs"]) == [
+            ("head", "PENDING"),
+            *[("worker", "PENDING")] * 2,
+        ]
+        assert "already live" in sweep.run().stdout
+        assert len(slurm.jobs()) == 3
+    finally:
+        slurm("scontrol", "update", "partition=main", "state=up")
+    progress(sweep, slurm, jobs=2)
+    assert sweep.status()["state"] == "running"
+    token = (sweep.dir / "private/ray-token").read_text()
+    assert (sweep.dir / "private/ray-token").stat().st_mode & 0o077 == 0
+    assert not any(token in " ".join(process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"]))
+    assert not any(
+        file.path == f"{sweep.dir}/mlflow.db" for process in sweep.processes() for file in process.open_files()
+    )
+    assert "finished" in sweep.run("--wait").stdout
+    finish(sweep, slurm, 6)
+
+    steps = sweep.steps()
+    assert Counter(gpus for _, gpus in {(step.job, step.gpus) for step in steps}) == {"0": 2, "1": 2}
+    for place in {(step.job, step.gpus) for step in steps}:
+        seeds = [step.seed for step in steps if (step.job, step.gpus) == place]
+        assert len(list(itertools.groupby(seeds))) == len(set(seeds)), "two trials shared a GPU"
+    assert {step.threads for step in steps} == {1}
+    for path in tmp_path.glob("env-*"):
+        assert not {f"{name}={value}" for name, value in outer.items()} & set(path.read_text().splitlines())
+    assert [path.name for path in sweep.dir.rglob("*") if path.is_file() and token.encode() in path.read_bytes()] == [
+        "ray-token"
+    ]
+    assert not list(tmp_path.rglob("pwned"))
+
+
+def test_a_cancelled_worker_a_requeued_head_and_preemption_of_everything(slurm, tmp_path):
+    sweep = toy(tmp_path, 4, 60, workers=2, cpus=1)
+    sweep.run()
+    progress(sweep, slurm, jobs=2)
+    slurm("scancel", slurm.jobs("worker")[0].id)
+    progress(sweep, slurm)
+    slurm("scontrol", "requeue", slurm.jobs("head")[0].id)
+    wait_for(lambda: slurm.jobs("head", "PENDING"))
+    progress(sweep, slurm)
+    slurm("sbatch", "--partition=urgent", "--nodes=3", "--exclusive", "--output=/dev/null", "--wait", "--wrap=true")
+    finish(sweep, slurm, 4)
+    assert sweep.state().generation >= 4
+    assert repeats(sweep) <= (1 + 2 + 2) * (INTERVAL / PAUSE + 1)
+
+
+def test_the_warning_checkpoints_at_once_and_a_lost_head_is_replaced(slurm, tmp_path):
+    sweep = toy(tmp_path, 1, 70, workers=1)
+    sweep.run()
+    for role in ("worker", "head"):
+        progress(sweep, slurm)
+        job, generation = slurm.jobs(role)[0], sweep.state().generation
+        slurm("scancel", "--batch", "--signal=USR2", job.id)
+        wait_for(lambda job=job: job not in slurm.jobs())
+    progress(sweep, slurm)
+    assert sweep.state().generation == generation + 1
+    assert repeats(sweep) == 0
+    kill_tree(sweep.state().owner["pid"])
+    finish(sweep, slurm, 1)
+
+
+def test_cancelling_one_sweep_leaves_its_neighbour_and_idle_workers_leave(slurm, tmp_path):
+    together = {"flags": {"nodelist": "n1"}, "head": {"cpus": 1, "flags": {"nodelist": "n2"}}}
+    doomed, spared = (
+        toy(tmp_path, 1, 5000, "doomed", **together),
+        toy(tmp_path, 2, 50, "the spared", workers=2, idle="2s", **together),
+    )
+    doomed.run()
+    spared.run("include=[{seed: 1, epochs: 1}]", "trials=2")
+    progress(doomed, slurm)
+    progress(spared, slurm)
+    doomed.ask("cancel")
+    assert (doomed.status()["state"], doomed.status()["jobs"]) == ("cancelled", [])
+    wait_for(lambda: not doomed.processes(), 30)
+    wait_for(lambda: [job.role for job in slurm.jobs()].count("worker") == 1 and spared.state().wants_to_run)
+    finish(spared, slurm, 2)
+    assert (repeats(spared), spared.state().generation) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("slurm.partition=nowhere", "invalid partition"),
+        ("slurm.flags.no-such-flag=1", "no-such-flag"),
+        ("slurm.gpus=8", "node configuration is not available"),
+        ("slurm.head.mem=900G", "slurm.head"),
+    ],
+)
+def test_sbatchs_refusal_is_shown_and_leaves_nothing(override, message, slurm, tmp_path):
+    sweep = toy(tmp_path, 1, 1, workers=1)
+    assert message in sweep.run(override, code=2).stderr
+    assert not slurm.jobs()
+    assert not sweep.dir.exists()
+
+
+def test_any_flag_can_be_changed_or_dropped(slurm, tmp_path):
+    flags = {"signal": None, "requeue": None, "gpus-per-node": 2, "--mail_type": "END", "exclusive": True}
+    preview = toy(tmp_path, 1, 1, flags=flags, constraint=None).run("--dry-run").stdout
+    head, worker = preview.split("# The worker job")
+    assert all(flag in worker for flag in ("--gpus-per-node=2", "--mail-type=END", "--exclusive\n"))
+    assert not any(flag in worker for flag in ("--signal", "--requeue", "--gres", "wckey"))
+    assert ("--mail-type" in head, "--gpus" in head, "--exclusive" in head) == (True, False, False)
+
+
+def test_jobs_that_keep_failing_stop_the_sweep_with_the_reason(slurm, tmp_path):
+    sweep = toy(tmp_path, 1, 1, setup="no_such_module_system load", head={"setup": [], "cpus": 1})
+    assert "no_such_module_system: command not found" in sweep.run("--wait", code=1).stderr
+    wait_for(lambda: not slurm.jobs())
+    assert "no_such_module_system" in sweep.run("--wait", "slurm.head.setup=null", code=1).stderr
+
+
+def test_one_allocation_of_two_nodes(slurm, tmp_path):
+    sweep = toy(tmp_path, 2, 20, layout="single", workers=2, gpus=1, cpus=2)
+    sweep.run()
+    assert len(slurm.jobs()) == 1
+    finish(sweep, slurm, 2)
+    assert {trial.device.partition(":")[0] for trial in sweep.state().search} == {"n1", "n2"}
+
+
+@pytest.mark.parametrize(
+    "launcher", [["sbatch", "--wait", "--nodes=1"], ["salloc", "--nodes=2"]], ids=["sbatch", "salloc"]
+)
+def test_inside_the_users_own_job_it_keeps_to_the_allocation(launcher, slurm, tmp_path):
+    sweep = toy(tmp_path, 3, 3)
+    program = [sys.executable, "-m", "orchestrator.sweep", str(sweep.spec), "--dir", str(sweep.dir)]
+    program = [f"--wrap={shlex.join(program)}"] if launcher[0] == "sbatch" else program
+    subprocess.run(
+        [*launcher, "--cpus-per-task=1", "--mem=3G", *program], env=os.environ | sweep.env, cwd=tmp_path, check=True
+    )
+    finish(sweep, slurm, 3)
+    assert {step.threads for step in sweep.steps()} == {1}
+    if launcher[0] == "sbatch":
+        assert len(list(itertools.groupby(step.seed for step in sweep.steps()))) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", ["jobs", "single"])
+def test_five_time_limits_in_a_row(layout, slurm, tmp_path):
+    sweep = toy(tmp_path, 1, 5000, layout=layout, time=1, cpus=2)
+    sweep.run()
+    wait_for(lambda: slurm.hurry() or time.sleep(1) or sweep.state().generation >= 2 + 5, 900)
+    progress(sweep, slurm)
+    assert repeats(sweep) == 0
+    assert sweep.status()["state"] == "running"
+    sweep.ask("cancel")
+
+
+@pytest.mark.slow
+def test_the_old_copy_on_a_node_declared_dead_does_no_damage(slurm, tmp_path):
+    sweep = toy(tmp_path, 2, 200, workers=1)
+    sweep.run()
+    progress(sweep, slurm)
+    node, stale = slurm.jobs("head")[0].node, sweep.state().owner["pid"]
+    os.kill(int((slurm.home / f"run/{node}.pid").read_text()), signal.SIGKILL)
+    try:
+        wait_for(lambda: slurm.hurry() or sweep.state().owner["pid"] != stale, 180)
+        wait_for(lambda: not psutil.pid_exists(stale) or psutil.Process(stale).status() == "zombie")
+        wait_for(lambda: slurm.hurry() or (sweep.state().verdict and sweep.state().closed), 400)
+    finally:
+        slurm("slurmd", "-N", node)
+    finish(sweep, slurm, 2)
+    assert sweep.curves() == chaos.undisturbed(tmp_path, json.loads(sweep.spec.read_text()))
+
+
+@pytest.mark.slow
+def test_the_tiny_imagenet_sweep_runs_through_slurm(slurm, real_data, tmp_path):
+    sweep = Sweep(tmp_path, (ROOT / "search_spaces/imagenet_small.yaml").read_text())
+    cache = {"ORCHESTRATOR_CACHE": str(tmp_path / "cache")}
+    small = "trials=2", "confirm=none", "settings.epochs=4", f"settings.stage={tmp_path}/node-$SLURMD_NODENAME"
+    sweep.run(
+        f"settings.data={real_data}/imagenet/tiny.tar.gz",
+        *small,
+        "slurm={workers: 2, cpus: 1, gpus: 1}",
+        "--wait",
+        env=cache,
+    )
+    finish(sweep, slurm, 2)
+    assert sweep.best()["test"]["test/accuracy"]["mean"] > 0.1
+    assert list(tmp_path.glob("node-n*/*/index.arrow"))
+
+
+@pytest.mark.slow
+def test_chaos(slurm, tmp_path):
+    spec = chaos.spec(trials=120, epochs=12, pause=0.06)
+    sweep = Sweep(tmp_path, spec | {"slurm": {"workers": 2, "cpus": 1, "head": {"cpus": 1}}})
+
+    def on_a_job(*command, role):
+        def strike(source):
+            jobs = slurm.jobs(role, "RUNNING")
+            return bool(jobs) and slurm(*command, source.choice(jobs).id, check=False)
+
+        return strike
+
+    def ensure_running():
+        slurm.hurry()
+        if not slurm.jobs():
+            sweep.run()
+
+    strikes = chaos.process_strikes(sweep) | {
+        "cancel a worker": on_a_job("scancel", role="worker"),
+        "requeue the head": on_a_job("scontrol", "requeue", role="head"),
+        "warn a job": on_a_job("scancel", "--batch", "--signal=USR2", role=None),
+    }
+    sweep.run()
+    ledger, struck = chaos.run(sweep, 100, 1, strikes, ensure_running)
+    print(Counter(struck))
+    finish(sweep, slurm, 120, 900)
+    ledger.check()
+    assert sweep.curves() == chaos.undisturbed(tmp_path, spec)
