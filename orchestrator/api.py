@@ -48,7 +48,7 @@ def load(directory: str | os.PathLike[str]) -> Results:
     state, runs = reader.state, folder.mirrored().get("runs", {})
     return Results(
         folder.path,
-        status.status(reader, status.jobs_of(reader)),
+        status.status(reader, status.known_jobs(reader)),
         results.best(folder, state),
         tables.trial_table(state.search, list(state.plan["spec"]["space"]), runs, reader.live()),
         tables.metric_table(state.search),

@@ -19,7 +19,7 @@ def _open(arguments: Namespace, metrics: bool = False) -> Reader:
 
 def status(arguments: Namespace) -> None:
     reader = _open(arguments)
-    found = statuses.status(reader, statuses.jobs_of(reader))
+    found = statuses.status(reader, statuses.known_jobs(reader))
     print(json.dumps(found, indent=2) if arguments.json else statuses.as_text(found))
 
 

@@ -18,7 +18,7 @@ class Watcher:
 
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
-        self.jobs: list[Job] = []
+        self.jobs: list[Job] | None = []
         self.polled = -float("inf")
         self.seen: tuple = ()
 
@@ -26,7 +26,7 @@ class Watcher:
         state = self.reader.refresh()
         news = state.generation, state.phase, state.closed, bool(state.advances)
         if news != self.seen or time.monotonic() - self.polled > POLL_SECONDS:
-            self.jobs, self.polled, self.seen = status.jobs_of(self.reader), time.monotonic(), news
+            self.jobs, self.polled, self.seen = status.known_jobs(self.reader), time.monotonic(), news
         return status.status(self.reader, self.jobs)
 
     def wait(self, signals: processes.Signals, show: Callable[[], None]) -> None:

@@ -52,4 +52,5 @@ def _gpu_hours(plan: Plan) -> str:
         at_once = f"at most {gpus * slurm.time / 60:g} GPU-hours ({gpus:g} GPUs for {slurm.time / 60:g} h)"
     if slurm.max_gpu_hours:
         return f"A round of jobs asks for {at_once}. The sweep stops at {slurm.max_gpu_hours:g} GPU-hours in all."
-    return f"A round of jobs asks for {at_once}. Jobs are renewed while there is progress; slurm.max_gpu_hours caps the total."
+    renewal = "Jobs are renewed while there is progress; slurm.max_gpu_hours caps the total."
+    return f"A round of jobs asks for {at_once}. {renewal}"

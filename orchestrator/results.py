@@ -70,7 +70,8 @@ def sentences(state: State) -> list[str]:
         if difference := control["difference"]:
             widened = f", widened for a choice among {difference['choices']} pairs" if difference["choices"] > 1 else ""
             lines.append(
-                f"{against}: test {objective} {span(difference, '+')}, paired over {difference['seeds']} seeds{widened}."
+                f"{against}: test {objective} {span(difference, '+')}, "
+                f"paired over {difference['seeds']} seeds{widened}."
             )
         else:
             lines.append(f"{against}: too few seeds were scored to compare.")

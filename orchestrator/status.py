@@ -21,25 +21,42 @@ def jobs_of(reader: Reader) -> list[queue.Job]:
     return queue.jobs(reader.folder) if submitted(reader.state) and queue.available() else []
 
 
-def status(reader: Reader, jobs: list[queue.Job]) -> dict[str, Any]:
-    state, live = reader.state, reader.live()
-    if submitted(state) and queue.available():
-        # A head on another node is taken for live for a minute after it dies. The queue knows better.
-        live = live and any(job.role == "head" and job.state == "RUNNING" for job in jobs)
-    phase, reason = state.phase, state.reason
+def known_jobs(reader: Reader) -> list[queue.Job] | None:
+    """None if SLURM does not answer."""
+    try:
+        return jobs_of(reader)
+    except queue.Unanswered:
+        return None
+
+
+def _live(reader: Reader, jobs: list[queue.Job] | None) -> bool:
+    if jobs is None or not (submitted(reader.state) and queue.available()):
+        return reader.live()
+    # A head on another node is taken for live for a minute after it dies. The queue knows better.
+    return reader.live() and any(job.role == "head" and job.state == "RUNNING" for job in jobs)
+
+
+def _phase(reader: Reader, jobs: list[queue.Job] | None, live: bool) -> tuple[str, str]:
+    state = reader.state
+    unfinished = state.wants_to_run or not state.closed
+    if jobs is None and unfinished:
+        return "running" if live else "queued", "SLURM did not answer, so its jobs are not shown"
     if live:
-        waiting = (
-            submitted(state)
-            and state.wants_to_run
-            and not any(job.state == "RUNNING" for job in jobs if job.role == "worker")
-        )
-        phase = "queued" if waiting and state.plan["placement"]["mode"] == "jobs" else "running"
-    elif jobs and (state.wants_to_run or not state.closed):
-        phase = "queued"
-    elif phase == "queued" and submitted(state) and (tail := _failed_start(reader)):
-        phase, reason = "failed", f"the head job ended before the sweep started:\n{tail}"
-    elif state.wants_to_run or (phase == "finished" and not state.closed):
-        phase = "interrupted"
+        workers = [job.state for job in jobs or [] if job.role == "worker"]
+        return "queued" if workers and "RUNNING" not in workers and state.wants_to_run else "running", state.reason
+    if jobs and unfinished:
+        return "queued", state.reason
+    never_started = submitted(state) and state.wants_to_run and state.submitted_in == state.generation
+    if never_started and (words := queue.last_words(reader.folder, "head", since=state.updated)):
+        return "failed", f"the head job ended before the sweep started:\n{words}"
+    if state.wants_to_run or (unfinished and state.phase == "finished"):
+        return "interrupted", ""
+    return state.phase, state.reason
+
+
+def status(reader: Reader, jobs: list[queue.Job] | None) -> dict[str, Any]:
+    state, live = reader.state, _live(reader, jobs)
+    phase, reason = _phase(reader, jobs, live)
     failed = [trial for trial in state.trials.values() if trial.state == "failed"]
     return {
         "name": state.plan.get("spec", {}).get("name", reader.folder.path.name),
@@ -52,14 +69,9 @@ def status(reader: Reader, jobs: list[queue.Job]) -> dict[str, Any]:
         "seconds_left": seconds_left(state) if phase == "running" else None,
         "leaders": leaders(state),
         "failures": [{"trial": trial.id, "params": trial.params, "error": trial.error} for trial in failed],
-        "jobs": [job._asdict() for job in jobs],
+        "jobs": [job._asdict() for job in jobs or []],
         "logs": str(reader.folder.logs),
     }
-
-
-def _failed_start(reader: Reader) -> str:
-    """The end of the head's log, if no driver has run since the submission."""
-    return queue.last_words(reader.folder, "head") if reader.state.submitted_in == reader.state.generation else ""
 
 
 def leaders(state: State, count: int = 5) -> list[dict[str, Any]]:

@@ -34,7 +34,8 @@ def read(path: Path, classes: list[str]) -> tuple[dict[str, Tensor], set[str]]:
         }
     except (checkpoint.UnreadableCheckpoint, OSError, KeyError, AttributeError) as error:
         raise DataError(
-            f"settings.weights: {path} is neither a state dict that torch loads as weights only, nor an ImageNet sweep's model folder"
+            f"settings.weights: {path} is neither a state dict that torch loads as weights only, "
+            "nor an ImageNet sweep's model folder"
         ) from error
     of_imagenet = [name for name in classes if re.fullmatch(r"n\d{8}", name) or len(classes) == _IMAGENET_CLASSES]
     seen = of_imagenet if len(state.get("fc.weight", ())) >= _IMAGENET_CLASSES else []

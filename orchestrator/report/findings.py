@@ -62,7 +62,7 @@ def _balance(plan: Plan, winner: Trial) -> Iterator[str]:
     if ratio is None:
         return
     if BALANCED[0] <= ratio <= BALANCED[1]:
-        yield f"The winner's balance ratio ended at {ratio:.3f}, close to the 1 that Lemma 1 gives at a stationary point."
+        yield f"The winner's balance ratio ended at {ratio:.3f}, close to the 1 of Lemma 1."
     elif plan.settings(winner.params)["penalty"] == "weighted":
         yield (
             f"The winner's balance ratio ended at {ratio:.3g}, far from 1. That is expected of the weighted penalty "

@@ -8,6 +8,7 @@ from typing import Any
 from orchestrator.search import verdict
 from orchestrator.spec.plan import Params, Plan
 from orchestrator.store.state import State, Trial
+from trainables.settings import LAMBDAS_USED
 
 CONTROLS = ("none", "decay")
 
@@ -36,16 +37,16 @@ class Confirmation:
         self.metric = f"test/{plan.traits.objective}"
         self.ranked = state.ranked()
         self.seeds = self._fresh_seeds()
-        self.candidates = self._candidates() if plan.spec.confirm else []
-        repeats = {plan.identity(run.params): run for run in state.trials.values() if run.kind == "confirm"}
+        self._repeats = {plan.identity(run.params): run for run in state.trials.values() if run.kind == "confirm"}
+        self._candidates: dict[str, Candidate] = {}
+        #: The source and the parameters of each run that has yet to be made.
         self.missing: list[tuple[Trial, Params]] = []
-        for candidate in self.candidates:
-            for seed in self.seeds:
-                params = candidate.params | {"seed": seed}
-                if run := repeats.get(plan.identity(params)):
-                    candidate.runs[seed] = run
-                else:
-                    self.missing.append((candidate.source, params))
+        if plan.spec.confirm:
+            self._nominate(plan.spec.confirm.top)
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return list(self._candidates.values())
 
     def _fresh_seeds(self) -> list[int]:
         used = {self.plan.fixed["seed"], *(trial.params.get("seed") for trial in self.state.search)}
@@ -59,26 +60,33 @@ class Confirmation:
     def _penalty(self, params: Params) -> str:
         return self.plan.value(params, "penalty")
 
-    def _candidates(self) -> list[Candidate]:
-        assert self.plan.spec.confirm
-        found: dict[str, Candidate] = {}
-
-        def add(source: Trial, params: Params) -> None:
-            params = {name: value for name, value in self.plan.completed(params).items() if name != "seed"}
-            found.setdefault(self.plan.identity(params), Candidate(source, params, self._penalty(params)))
-
+    def _nominate(self, top: int) -> None:
         for trial in self.ranked:
-            if len(found) == self.plan.spec.confirm.top:
+            if len(self._candidates) == top:
                 break
-            add(trial, trial.params)
+            self._add(trial, trial.params)
         scored = [trial for trial in self.state.search if trial.objective is not None]
         scored.sort(key=self.state.merit, reverse=True)
         for control in CONTROLS:
             if best := next((trial for trial in scored if self._penalty(trial.params) == control), None):
-                add(best, best.params)
-        # A sampler that has left `none` alone has not tuned it, so it also gets the leader's other settings.
-        add(self.ranked[0], self.ranked[0].params | {"penalty": "none"})
-        return list(found.values())
+                self._add(best, best.params)
+        # A sampler that has left a control alone has not tuned it, and one seed may have misled it. So the
+        # leader on fresh seeds is also trained with its penalty, and then only its feature term, taken away.
+        if not self.missing and (leader := self._best(self.candidates, len(self.seeds))):
+            self._add(leader.source, leader.params | {"penalty": "none"})
+            if "decay" in self.plan.space.variants and "lambda2" in LAMBDAS_USED[leader.penalty]:
+                self._add(leader.source, leader.params | {"penalty": "decay"})
+
+    def _add(self, source: Trial, params: Params) -> None:
+        params = {name: value for name, value in self.plan.completed(params).items() if name != "seed"}
+        if (identity := self.plan.identity(params)) in self._candidates:
+            return
+        candidate = self._candidates[identity] = Candidate(source, params, self._penalty(params))
+        for seed in self.seeds:
+            if run := self._repeats.get(self.plan.identity(params | {"seed": seed})):
+                candidate.runs[seed] = run
+            else:
+                self.missing.append((source, params | {"seed": seed}))
 
     def _best(self, candidates: list[Candidate], seeds: int) -> Candidate | None:
         eligible = [candidate for candidate in candidates if len(candidate.complete()) >= seeds]

@@ -9,6 +9,8 @@ from orchestrator.spec.plan import Plan
 from orchestrator.store.state import Trial
 
 GRACE_SHARE = 0.25
+# A later cut would save too little to be worth losing a result.
+LAST_CUT_SHARE = 0.75
 
 
 class Halving:
@@ -31,7 +33,7 @@ class Halving:
         rung = self.grace
         while rung <= epoch:
             rung *= self.pruner.factor
-        return min(rung, epochs)
+        return rung if rung <= LAST_CUT_SHARE * epochs else epochs
 
     def enter(self, rung: int, score: float) -> None:
         bisect.insort(self.scores[rung], self.sign * score)

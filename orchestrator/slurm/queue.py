@@ -99,7 +99,7 @@ def tail(path: Path, lines: int) -> str:
         return "".join(deque(file, max(0, lines))).rstrip()
 
 
-def last_words(folder: Folder, role: str) -> str:
+def last_words(folder: Folder, role: str, since: float = 0) -> str:
     """The end of the newest log of a role that is not empty."""
     logs = sorted(folder.logs.glob(f"{role}-*.log"), key=lambda path: path.stat().st_mtime, reverse=True)
-    return next(filter(None, (tail(path, 8) for path in logs)), "")
+    return next(filter(None, (tail(path, 8) for path in logs if path.stat().st_mtime >= since - 1)), "")

@@ -1,6 +1,7 @@
 """Job scripts, and their submission through submitit."""
 
 import math
+import re
 import shlex
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ from orchestrator.cluster.placement import GPU_FLAGS, requested_gpus
 from orchestrator.errors import Refusal
 from orchestrator.slurm import queue
 from orchestrator.snapshot import snapshot
+from orchestrator.spec import units
 from orchestrator.spec.plan import Plan
 from orchestrator.spec.schema import Job, Slurm
 from orchestrator.store.folder import Folder
@@ -26,6 +28,8 @@ _WORKER_ONLY = (*GPU_FLAGS, "constraint", "exclusive", "nodelist", "cpus-per-tas
 # A site's defaults for these may come from the environment, where they would override the script.
 _SITE_DEFAULTS = {"SBATCH_ACCOUNT": "account", "SBATCH_PARTITION": "partition", "SBATCH_QOS": "qos"}
 _LONGEST_WARNING_SECONDS = 120
+# Reasons for which a site that does not enforce its limits at submission keeps a job pending for ever.
+_NEVER_STARTS = re.compile(r"PartitionTimeLimit|(QOS|Assoc)Max\w+PerJob")
 
 
 def roles(plan: Plan) -> list[str]:
@@ -78,7 +82,9 @@ class _Executor(SlurmExecutor):
         super().__init__(scratch)
         self.flags = {name: value for name, value in _flags(plan, folder, role).items() if value is not None}
         setup = ["trap '' USR2", "set -e", *(_options(plan, role).setup or [])]
-        self.update_parameters(additional_parameters=self.flags, setup=setup, use_srun=False)
+        # submitit lets these replace its own defaults only under its own spelling.
+        spelt = {name if name == "open-mode" else name.replace("-", "_"): value for name, value in self.flags.items()}
+        self.update_parameters(additional_parameters=spelt, setup=setup, use_srun=False)
         program = shlex.join([*python(plan), "-u", "-m", f"orchestrator.slurm.{role}", str(folder.path)])
         self.command = f"cd {shlex.quote(str(folder.code))}\nexec {program}"
         # Paths are arguments because no quoting in a script's header can hold a line break.
@@ -96,7 +102,7 @@ class _Executor(SlurmExecutor):
         header = [
             line for line in lines[:end] if not line.startswith("#SBATCH") or line[10:].partition("=")[0] in self.flags
         ]
-        return "\n".join(dict.fromkeys(header[:-1]).keys()) + "\n\n" + "\n".join(lines[end:])
+        return "\n".join(header + lines[end:])
 
     def _make_submission_command(self, submission_file_path: Path) -> list[str]:
         hidden = [name for name in queue.inherited() if _SITE_DEFAULTS.get(name, "job-name") in self.flags]
@@ -111,7 +117,7 @@ def script(plan: Plan, folder: Folder, role: str) -> str:
 
 
 def check(plan: Plan, folder: Folder) -> None:
-    """Have SLURM judge each job without queueing it. This also catches jobs that would be pending for ever."""
+    """Have SLURM judge each job without running it."""
     if not queue.available():
         raise Refusal("the spec has a slurm section and there is no sbatch here: run it on the cluster, or add --local")
     if "\\" in str(folder.path):
@@ -122,8 +128,39 @@ def check(plan: Plan, folder: Folder) -> None:
             path.write_text(executor.text(), encoding="utf-8")
             *command, file = executor._make_submission_command(path)
             done = subprocess.run([*command, "--test-only", file], capture_output=True, text=True)
-        if done.returncode:
+        if not done.returncode:
+            continue
+        # The test says this too while the nodes are merely drained.
+        if "node configuration is not available" not in done.stderr:
             raise _refusal(plan, role, done.stderr)
+        if shortfall := _shortfall(_options(plan, role), executor.flags):
+            raise _refusal(plan, role, f"{done.stderr.strip()}: {shortfall}")
+
+
+def _shortfall(job: Job, flags: dict[str, Any]) -> str | None:
+    """Why no node of the partition could run the job, whatever its state."""
+    partition = [f"--partition={flags['partition']}"] if "partition" in flags else []
+    rows = [row.split("|") for row in queue.call("sinfo", "-h", "--exact", *partition, "-o", "%P|%c|%m|%G|%l").split()]
+    wanted = {
+        "CPUs": job.cpus or 1,
+        "MB of memory": units.megabytes(job.mem or 0),
+        "GPUs": requested_gpus(job) or 0,
+        "minutes": job.time or 0,
+    }
+    lacking = []
+    for name, cpus, memory, gres, limit in rows:
+        if partition or name.endswith("*"):
+            gpus = requested_gpus(Job(gres=re.sub(r"\(.*?\)", "", gres))) or 0
+            offered = int(cpus), int(memory), gpus, math.inf if limit == "infinite" else units.slurm_minutes(limit)
+            short = [
+                f"{have:g} {what}, not {want}"
+                for (what, want), have in zip(wanted.items(), offered, strict=True)
+                if want > have
+            ]
+            if not short:
+                return None
+            lacking.append(f"{name.rstrip('*')} offers {' and '.join(short)}")
+    return "; ".join(dict.fromkeys(lacking)) or None
 
 
 def _refusal(plan: Plan, role: str, message: str) -> Refusal:
@@ -160,6 +197,9 @@ def start(plan: Plan, folder: Folder) -> None:
         # The head goes last, so that it finds the workers in the queue and adds none.
         for role in ["worker"] * workers + ["head"]:
             submit(plan, folder, role)
+        for job in queue.jobs(folder):
+            if job.state == "PENDING" and _NEVER_STARTS.search(job.where):
+                raise _refusal(plan, job.role, f"it was queued, but can never start: {job.where}")
     except Refusal:
         queue.cancel_all(folder)
         raise

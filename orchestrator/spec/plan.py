@@ -89,6 +89,10 @@ class Plan(BaseModel):
         return Space(dimensions, self.fixed["penalty"])
 
     @property
+    def experiment(self) -> str:
+        return self.spec.tracking.experiment or self.spec.name
+
+    @property
     def provenance(self) -> dict[str, Any]:
         """The facts about the data that are short enough to show."""
         return {name: value for name, value in self.data.items() if name != "seen_classes"}

@@ -30,13 +30,22 @@ def whole_minutes(value: object) -> int:
     return math.ceil(round(minutes(value), 6))
 
 
+def slurm_minutes(text: str) -> float:
+    """A duration that SLURM printed, where two fields are minutes and seconds."""
+    return minutes(f"0:{text}" if text.count(":") == 1 else text)
+
+
 def memory(value: object) -> str:
     """A size as sbatch takes it. Zero asks for all of a node's memory."""
+    count = megabytes(value)
+    return f"{count // 1024}G" if count % 1024 == 0 else f"{count}M"
+
+
+def megabytes(value: object) -> int:
     size = re.fullmatch(rf"{_NUMBER} ?(?:([kmgt])i?b?)?", str(value).strip().lower())
     if not size:
         raise ValueError(f"{value!r} is not a size: write it like 64G or 4000M")
     count, unit = float(size[1]), size[2]
     if unit is None and 0 < count < 1024:
         raise ValueError(f"sbatch would read {value} as megabytes: write {value}G or {value}M")
-    megabytes = math.ceil(count * _MEGABYTES[unit or "m"])
-    return f"{megabytes // 1024}G" if megabytes % 1024 == 0 else f"{megabytes}M"
+    return math.ceil(count * _MEGABYTES[unit or "m"])

@@ -31,7 +31,7 @@ QUIET_MLFLOW = {
 
 
 def redacted(uri: str | None) -> str | None:
-    return uri and _SECRET_PARAMETER.sub(r"\1***", _USERINFO.sub("***@", uri))
+    return uri and _USERINFO.sub("***@", _SECRET_PARAMETER.sub(r"\1***", uri))
 
 
 def scrub(text: str, uri: str | None) -> str:
@@ -39,8 +39,10 @@ def scrub(text: str, uri: str | None) -> str:
     if not uri:
         return text
     secrets = [match[2] for match in _SECRET_PARAMETER.finditer(uri)]
-    secrets += [found.removesuffix("@").split(":", 1)[-1] for found in _USERINFO.findall(uri)]
-    for secret in filter(None, {*secrets, *map(unquote, secrets)}):
+    secrets += [
+        found.removesuffix("@").split(":", 1)[-1] for found in _USERINFO.findall(_SECRET_PARAMETER.sub("", uri))
+    ]
+    for secret in sorted(filter(None, {*secrets, *map(unquote, secrets)}), key=len, reverse=True):
         text = text.replace(secret, "***")
     return text
 

@@ -14,8 +14,10 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from orchestrator.spec.plan import Plan
 from orchestrator.store.folder import Folder
-from orchestrator.tracking.runs import EXPERIMENT_TAGS, KEY_TAG, REVISION_TAG, SWEEP_TAG, Known, Run, all_tags
+from orchestrator.tracking.runs import KEY_TAG, REVISION_TAG, SWEEP_TAG, Known, Run, all_tags
+from orchestrator.tracking.view import experiment_tags
 from trainables.files import replacing
 
 _PUBLISH_SECONDS = 30
@@ -60,7 +62,7 @@ def copy_database(source: Path, target: Path) -> None:
 
 
 class Embedded:
-    def __init__(self, folder: Folder, experiment: str, path: Path, may_publish: Callable[[], bool] | None) -> None:
+    def __init__(self, folder: Folder, plan: Plan, path: Path, may_publish: Callable[[], bool] | None) -> None:
         """Write to `path`. With `may_publish`, that is a working copy which replaces the folder's now and then."""
         self.folder, self.path, self.may_publish = folder, path, may_publish
         self.publish_at, self.unpublished = 0.0, False
@@ -71,27 +73,28 @@ class Embedded:
             create_database(path)
         self.database = sqlite3.connect(path, timeout=5)
         with self.database:
-            self.experiment = self._experiment(experiment)
+            self.experiment = self._experiment(plan)
             # The folder may have been moved or copied.
             root = folder.artifacts.as_uri()
             self.database.execute("UPDATE experiments SET artifact_location = ?", [root])
             self.database.execute(
-                "UPDATE runs SET artifact_uri = ? || run_uuid WHERE experiment_id = ? AND artifact_uri != ? || run_uuid",
-                [f"{root}/", self.experiment, f"{root}/"],
+                "UPDATE runs SET artifact_uri = :root || run_uuid "
+                "WHERE experiment_id = :experiment AND artifact_uri != :root || run_uuid",
+                {"root": f"{root}/", "experiment": self.experiment},
             )
 
-    def _experiment(self, name: str) -> str:
+    def _experiment(self, plan: Plan) -> str:
         run = self.database.execute("SELECT experiment_id FROM runs WHERE run_uuid = ?", [self._id("sweep")]).fetchone()
         if run:
             return str(run[0])
-        now = int(time.time() * 1000)
+        name, now = plan.experiment, int(time.time() * 1000)
         self.database.execute(
             "INSERT OR IGNORE INTO experiments (name, lifecycle_stage, creation_time, last_update_time) "
             "VALUES (?, 'active', ?, ?)",
             [name, now, now],
         )
         (number,) = self.database.execute("SELECT experiment_id FROM experiments WHERE name = ?", [name]).fetchone()
-        tags = [(key, value, number) for key, value in EXPERIMENT_TAGS.items()]
+        tags = [(key, value, number) for key, value in experiment_tags(plan, self.folder.id).items()]
         self.database.executemany(
             "INSERT OR REPLACE INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, ?)", tags
         )

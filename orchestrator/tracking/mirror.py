@@ -46,15 +46,14 @@ class Mirroring:
         return self.reader.refresh().generation == self.generation
 
     def _connect(self) -> runs.Store:
-        name = self.plan.spec.tracking.experiment or self.plan.spec.name
         if self.uri:
             from orchestrator.tracking.remote import Remote
 
-            return Remote(self.folder, name, self.uri, _pulse)
+            return Remote(self.folder, self.plan, self.uri, _pulse)
         if self.copy or self.plan.placement.mode == "local":
-            return Embedded(self.folder, name, self.copy or self.folder.database, None)
+            return Embedded(self.folder, self.plan, self.copy or self.folder.database, None)
         # SQLite's locks cannot be trusted between nodes, so the folder only ever gets whole copies.
-        return Embedded(self.folder, name, Path(tempfile.gettempdir(), "mlflow.db"), self._current)
+        return Embedded(self.folder, self.plan, Path(tempfile.gettempdir(), "mlflow.db"), self._current)
 
     def sync(self, final: bool) -> None:
         state = self.reader.refresh()

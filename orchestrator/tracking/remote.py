@@ -7,21 +7,24 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
 
+from orchestrator.spec.plan import Plan
 from orchestrator.store.folder import Folder
-from orchestrator.tracking.runs import EXPERIMENT_TAGS, KEY_TAG, REVISION_TAG, SWEEP_TAG, Known, Run, all_tags
+from orchestrator.tracking.runs import KEY_TAG, REVISION_TAG, SWEEP_TAG, Known, Run, all_tags
+from orchestrator.tracking.view import experiment_tags
 
 
 class Remote:
-    def __init__(self, folder: Folder, experiment: str, uri: str, pulse: Callable[[], None]) -> None:
+    def __init__(self, folder: Folder, plan: Plan, uri: str, pulse: Callable[[], None]) -> None:
         """`pulse` is called after each run, to show that a long catch-up is not a hang."""
         self.folder, self.pulse = folder, pulse
         self.client = client = MlflowClient(uri)
         # With no server in between, artifacts would otherwise land in the current folder.
-        location = None if uri.startswith(("http", "databricks")) else folder.artifacts.as_uri()
-        found = client.get_experiment_by_name(experiment)
-        self.experiment = (
-            found.experiment_id if found else client.create_experiment(experiment, location, EXPERIMENT_TAGS)
-        )
+        self.served = uri.startswith(("http", "databricks"))
+        location = None if self.served else folder.artifacts.as_uri()
+        found = client.get_experiment_by_name(plan.experiment)
+        self.experiment = found.experiment_id if found else client.create_experiment(plan.experiment, location)
+        for key, value in experiment_tags(plan, folder.id).items():
+            client.set_experiment_tag(self.experiment, key, value)
         self.deleted: set[str] = set()
 
     def known(self) -> dict[str, Known]:
@@ -71,7 +74,9 @@ class Remote:
             self.pulse()
 
     def attach(self, run_id: str, path: Path) -> None:
-        if run_id not in self.deleted:
+        # Artifacts that a server keeps cannot be reached through its database.
+        reachable = self.served or not str(self.client.get_run(run_id).info.artifact_uri).startswith("mlflow-artifacts")
+        if reachable and run_id not in self.deleted:
             self.client.log_artifact(run_id, str(path))
 
     def flush(self, final: bool) -> None:

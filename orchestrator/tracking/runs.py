@@ -14,7 +14,6 @@ from orchestrator.store.state import State, Trial
 SWEEP = "sweep"
 #: Tags by which a store's runs are matched with the journal.
 SWEEP_TAG, KEY_TAG, REVISION_TAG = "orchestrator.sweep", "orchestrator.key", "orchestrator.revision"
-EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 _STATUS = {
     "running": "RUNNING",
     "complete": "FINISHED",

@@ -9,7 +9,6 @@ import sys
 import webbrowser
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from urllib.parse import urlencode
 
 import psutil
 
@@ -18,36 +17,18 @@ from orchestrator.cluster import machine
 from orchestrator.errors import Halt, Refusal
 from orchestrator.spec.plan import Plan
 from orchestrator.store.journal import Reader
-from orchestrator.tracking import address
+from orchestrator.tracking import address, view
 from orchestrator.tracking.client import Mirror
 from orchestrator.tracking.embedded import Embedded
-from orchestrator.tracking.runs import SWEEP_TAG
 
 _HOST = "127.0.0.1"
-
-
-def view(plan: Plan, sweep_id: str, experiment: str) -> str:
-    """The address of the sweep's trials, best first, with the columns that matter."""
-    searched = [name for name in plan.spec.space if name not in ("penalty", "lambda1", "lambda2")]
-    columns = [f"metrics.`{name}`" for name in ("objective", "lambda1", "lambda2", "balance/ratio")]
-    columns += [f"params.`{name}`" for name in searched] + [f"tags.`{name}`" for name in ("state", "penalty", "winner")]
-    query = {
-        "workflowType": "machine_learning",
-        "searchFilter": f"tags.phase = 'search' and tags.`{SWEEP_TAG}` = '{sweep_id}'"
-        if plan.spec.tracking.uri
-        else "tags.phase = 'search'",
-        "orderByKey": "metrics.`objective`",
-        "orderByAsc": "false" if plan.traits.maximize else "true",
-        "selectedColumns": ",".join(columns),
-    }
-    return f"/#/experiments/{experiment}/runs?{urlencode(query)}"
 
 
 def serve(reader: Reader, port: int, browse: bool) -> int:
     folder, plan = reader.folder, Plan.model_validate(reader.state.plan)
     uri = plan.spec.tracking.uri
     if uri and uri.startswith("http") and (experiment := folder.mirrored().get("experiment")):
-        url = uri.replace("***@", "").rstrip("/") + view(plan, folder.id, experiment)
+        url = uri.replace("***@", "").rstrip("/") + view.path(folder.id, experiment)
         print(f"The runs are on the tracking server:\n{url}")
         if browse and _has_screen():
             webbrowser.open(url)
@@ -67,13 +48,13 @@ def serve(reader: Reader, port: int, browse: bool) -> int:
             stack.callback(mirror.process.communicate)
             if not mirror.pulse(300):
                 raise Halt("cannot build a copy of the MLflow database")
-        experiment = Embedded(folder, plan.spec.name, database, None).experiment
+        experiment = Embedded(folder, plan, database, None).experiment
         server = _start_server(database, port, scratch)
         stack.callback(_stop, server)
         while not machine.answers(f"{_HOST}:{port}") and server.poll() is None and not signals:
             signals.sleep(0.2)
         if server.poll() is None and not signals:
-            _announce(f"http://{_HOST}:{port}{view(plan, folder.id, experiment)}", port, browse)
+            _announce(f"http://{_HOST}:{port}{view.path(folder.id, experiment)}", port, browse)
         while server.poll() is None and not signals:
             signals.sleep(1)
         if not signals:
@@ -125,7 +106,8 @@ def _has_screen() -> bool:
 def _announce(url: str, port: int, browse: bool) -> None:
     if "SSH_CONNECTION" in os.environ or "SLURM_JOB_ID" in os.environ:
         print(
-            f"On your own machine, first run:\n  ssh -N -L {port}:{_HOST}:{port} {getpass.getuser()}@{socket.gethostname()}"
+            "On your own machine, first run:\n"
+            f"  ssh -N -L {port}:{_HOST}:{port} {getpass.getuser()}@{socket.gethostname()}"
         )
     print(f"MLflow is at\n{url}\nCtrl-C stops it.", flush=True)
     if browse and _has_screen():

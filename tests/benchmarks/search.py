@@ -1,11 +1,13 @@
 """Search efficiency: whole learning curves are recorded once on a grid, then replayed under many search seeds."""
 
+import itertools
 import math
 import statistics
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import optuna
 
 from tests.support.inline import drive, open_planner, scripted
@@ -14,7 +16,7 @@ from trainables.settings import LAMBDAS_USED
 
 EPOCHS, LOW, HIGH = 12, 1e-6, 1.0
 SEARCH_SEEDS = 100
-MOST_TRIALS = 400
+MOST_TRIALS = 200
 VARIANTS = ["none", "decay", "sgm", "uniform"]
 
 
@@ -34,7 +36,7 @@ def recordings(data):
 
 
 class Curves:
-    """The mean validation curve over seeds at each grid point. Other points take the nearest one's."""
+    """The mean validation curve over seeds at each grid point. Other points are interpolated."""
 
     def __init__(self, home, spec, points, tolerance):
         grid = {"low": LOW, "high": HIGH, "log": True, "points": points}
@@ -55,12 +57,23 @@ class Curves:
         }
         self.target = max(curve[-1] for curve in self.curves.values()) - tolerance
 
+    def _places(self, params):
+        names = LAMBDAS_USED[params["penalty"]]
+        return [math.log(params[name] / LOW) / math.log(HIGH / LOW) * (self.points - 1) for name in names]
+
     def key(self, params):
-        places = (math.log(params[name] / LOW) / math.log(HIGH / LOW) for name in LAMBDAS_USED[params["penalty"]])
-        return params["penalty"], *(round(place * (self.points - 1)) for place in places)
+        return params["penalty"], *map(round, self._places(params))
 
     def of(self, params):
-        return self.curves[self.key(params)]
+        sides = []
+        for place in self._places(params):
+            below = min(int(place), self.points - 2)
+            sides.append([(below, below + 1 - place), (below + 1, place - below)])
+        return sum(
+            math.prod(weight for _, weight in corner)
+            * np.array(self.curves[params["penalty"], *(n for n, _ in corner)])
+            for corner in itertools.product(*sides)
+        ).tolist()
 
 
 def _stock(curves, sampler, pruner):

@@ -75,13 +75,15 @@ def test_the_winner_and_its_balance_are_a_few_clicks_away_in_a_copied_folder(fin
     with ui(copy) as (url, said):
         assert "ssh -N -L" in said
         page.goto(url)
+        # MLflow opens its assistant on a first visit.
+        page.locator('[data-component-id="mlflow.assistant.chat_panel.close"]').click()
         names = page.locator('.ag-row a[href*="/runs/"]')
         first = page.locator('.ag-row[row-index="0"] a[href*="/runs/"]').first
         expect(first).to_contain_text(ranked[0].id)
         picture(page, "mlflow-runs")
-        page.get_by_role("columnheader").filter(has_text="objective").click()
+        page.get_by_role("columnheader").filter(has_text="objective").last.click()
         expect(first).to_contain_text(ranked[-1].id)
-        page.get_by_role("columnheader").filter(has_text="objective").click()
+        page.get_by_role("columnheader").filter(has_text="objective").last.click()
         balanced = next(trial for trial in ranked if "balance/ratio" in trial.history[-1][2])
         names.filter(has_text=balanced.id).click()
         page.get_by_role("tab", name="Model metrics").click()

@@ -157,7 +157,7 @@ def test_cancelling_one_sweep_leaves_its_neighbour_and_idle_workers_leave(slurm,
     [
         ("slurm.partition=nowhere", "invalid partition"),
         ("slurm.flags.no-such-flag=1", "no-such-flag"),
-        ("slurm.gpus=8", "node configuration is not available"),
+        ("slurm.gpus=8", "is not available: main offers 2 GPUs, not 8"),
         ("slurm.head.mem=900G", "slurm.head"),
     ],
 )
@@ -166,6 +166,21 @@ def test_sbatchs_refusal_is_shown_and_leaves_nothing(override, message, slurm, t
     assert message in sweep.run(override, code=2).stderr
     assert not slurm.jobs()
     assert not sweep.dir.exists()
+
+
+def test_drained_nodes_are_no_reason_to_refuse_but_a_limit_that_is_never_met_is(slurm, tmp_path):
+    sweep = toy(tmp_path, 1, 1, workers=1)
+    slurm("scontrol", "update", "node=n[1-3]", "state=drain", "reason=maintenance")
+    slurm("scontrol", "update", "partition=main", "MaxTime=30")
+    try:
+        assert "main offers 30 minutes, not 120" in sweep.run("slurm.time=2h", code=2).stderr
+        assert not slurm.jobs()
+        sweep.run()
+        assert [job.state for job in slurm.jobs()] == ["PENDING"] * 2
+        sweep.ask("cancel")
+    finally:
+        slurm("scontrol", "update", "partition=main", "MaxTime=UNLIMITED")
+        slurm("scontrol", "update", "node=n[1-3]", "state=resume")
 
 
 def test_any_flag_can_be_changed_or_dropped(slurm, tmp_path):
