@@ -1,25 +1,25 @@
 """Chooses new points. It keeps nothing that the journal lacks, so a restart changes nothing."""
 
 import heapq
+import itertools
 import math
 import random
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
 from orchestrator.search.study import Translator
 from orchestrator.spec.plan import Params, Plan
+from orchestrator.spec.space import Dimension
 from orchestrator.store.state import Trial
 
 # TPE starts once this many trials have a score. Until then points are spread evenly.
 STARTUP = 10
 # TPE's cost grows with its history, so it sees only the best trials and the latest.
-_BEST, _LATEST = 25, 200
+_BEST, _LATEST = 25, 150
 _TPE_TRIES, _RANDOM_TRIES = 3, 200
 
 
@@ -29,7 +29,10 @@ class Sampler:
         self.plan = plan
         self.space = plan.space
         self.trials = trials
-        self.translator = Translator(plan)
+        # A variant with nothing to tune is one point. TPE would keep asking for it, as it has seen so little of it.
+        tunable = [variant for variant in self.space.variants if self.space.names(variant)]
+        variants = {"penalty": Dimension(tunable, False)} if tunable and "penalty" in self.space.dimensions else {}
+        self.translator = Translator(plan, self.space.dimensions | variants)
         self.seen = {plan.identity(trial.params) for trial in trials}
         self._grid = self._every_point()
 
@@ -53,17 +56,25 @@ class Sampler:
 
     def _candidates(self, number: int, guided: Iterator[Params]) -> Iterator[Params]:
         kind = self.plan.spec.sampler
-        if kind != "grid":
-            for _, point in zip(range(_TPE_TRIES), guided, strict=False):
+        if kind == "qmc":
+            yield self._from_unit(self._sobol(number))
+        elif kind == "tpe" and (number < STARTUP or number % 2 == 0):
+            # TPE alone settles on the first good region that it finds, so every other point ignores it.
+            if not self._near_divergence(point := self._from_unit(self._sobol(min(number, (number + STARTUP) // 2)))):
                 yield point
-            if kind == "qmc":
-                yield self._from_unit(self._sobol(number))
+        if kind != "grid":
+            yield from itertools.islice(guided, _TPE_TRIES)
             source = random.Random(f"{self.plan.spec.seed}/{number}")
             for _ in range(_RANDOM_TRIES):
                 yield self._from_unit([source.random() for _ in self.space.dimensions])
-        # Not `yield from`, which would close the shared iterator along with this one.
-        for point in self._grid:
-            yield point
+        # Wrapped, so that closing this generator does not close the shared one.
+        yield from itertools.islice(self._grid, None)
+
+    def _near_divergence(self, point: Params) -> bool:
+        ended = [trial for trial in self.trials[-_LATEST:] if trial.state in ("complete", "pruned", "diverged")]
+        if all(trial.state != "diverged" for trial in ended):
+            return False
+        return min(ended, key=lambda trial: self.space.distance(point, trial.params)).state == "diverged"
 
     def _from_unit(self, units: Sequence[float]) -> Params:
         by_name = dict(zip(self.space.dimensions, units, strict=False))
@@ -95,11 +106,10 @@ class Sampler:
         if sum(trial.state.is_finished() for trial in history) < STARTUP:
             return
         seed = random.Random(f"{self.plan.spec.seed}/tpe/{len(self.trials)}").getrandbits(32)
-        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
-            sampler = TPESampler(seed=seed, n_startup_trials=STARTUP, multivariate=True, group=True)
-        study = self.translator.study(history, sampler=sampler)
+        study = self.translator.study(history, sampler=TPESampler(seed=seed, n_startup_trials=0, multivariate=True))
         while True:
-            yield self.space.point(partial(self.translator.suggest, study.ask()))
+            values = self.translator.decode(study.ask(self.translator.distributions).params)
+            yield self.space.point(partial(_pick, values))
 
     def _history(self) -> list[FrozenTrial]:
         sign = 1 if self.plan.traits.maximize else -1
@@ -116,5 +126,14 @@ class Sampler:
                 state = TrialState.PRUNED
             else:
                 state = TrialState.RUNNING
-            history.append(self.translator.frozen(trial, state, curve))
+            # A λ that a variant does not use is given a random value, so that TPE models all settings jointly.
+            source = random.Random(trial.number)
+            unused = {name: axis.dimension.from_unit(source.random()) for name, axis in self.translator.axes.items()}
+            frozen = self.translator.frozen(trial, state, curve, unused | trial.params)
+            if len(frozen.params) == len(self.translator.axes):
+                history.append(frozen)
         return history
+
+
+def _pick(values: Params, name: str, _: Dimension) -> Any:
+    return values[name]

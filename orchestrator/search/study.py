@@ -9,7 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from orchestrator.spec.plan import Plan
+from orchestrator.spec.plan import Params, Plan
 from orchestrator.spec.schema import Range
 from orchestrator.spec.space import Dimension
 from orchestrator.store.state import Trial
@@ -47,23 +47,23 @@ class Axis:
             return self.dimension.index(value)
         return value if given.low <= value <= given.high else None
 
-    def suggest(self, name: str, trial: optuna.Trial) -> Any:
-        shape = self.distribution
-        if isinstance(shape, IntDistribution):
-            value = trial.suggest_int(name, shape.low, shape.high, log=shape.log)
-            return self.dimension.at(value) if self.indexed else value
-        if isinstance(shape, FloatDistribution):
-            return trial.suggest_float(name, shape.low, shape.high, log=shape.log)
-        return self.dimension.at(self.labels.index(trial.suggest_categorical(name, self.labels)))
+    def decode(self, value: Any) -> Any:
+        if isinstance(self.dimension.given, list):
+            return self.dimension.at(self.labels.index(value))
+        return self.dimension.at(value) if self.indexed else value
 
 
 class Translator:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, dimensions: dict[str, Dimension] | None = None) -> None:
         self.direction = StudyDirection.MAXIMIZE if plan.traits.maximize else StudyDirection.MINIMIZE
-        self.axes = {name: Axis(dimension) for name, dimension in plan.space.dimensions.items()}
+        self.axes = {name: Axis(dimension) for name, dimension in (dimensions or plan.space.dimensions).items()}
+        self.distributions = {name: axis.distribution for name, axis in self.axes.items()}
 
-    def frozen(self, trial: Trial, state: TrialState, curve: dict[int, float]) -> FrozenTrial:
-        encoded = {name: axis.encode(trial.params[name]) for name, axis in self.axes.items() if name in trial.params}
+    def frozen(
+        self, trial: Trial, state: TrialState, curve: dict[int, float], values: Params | None = None
+    ) -> FrozenTrial:
+        values = values or trial.params
+        encoded = {name: axis.encode(values[name]) for name, axis in self.axes.items() if name in values}
         params = {name: value for name, value in encoded.items() if value is not None}
         started = datetime.datetime.fromtimestamp(trial.started or 0)
         ended = datetime.datetime.fromtimestamp(trial.ended or trial.started or 0)
@@ -81,8 +81,8 @@ class Translator:
             intermediate_values=curve,
         )
 
-    def suggest(self, trial: optuna.Trial, name: str, _: Dimension) -> Any:
-        return self.axes[name].suggest(name, trial)
+    def decode(self, params: Params) -> Params:
+        return {name: self.axes[name].decode(value) for name, value in params.items()}
 
     def study(self, trials: Iterable[FrozenTrial], **options: Any) -> optuna.Study:
         study = optuna.create_study(direction=self.direction, **options)

@@ -54,6 +54,17 @@ class Dimension:
             return int(min(high, low * ((high + 1) / low) ** unit))
         return self.at(int(unit * self.size)) if self.size else self._along(unit)
 
+    def gap(self, first: Any, second: Any) -> float:
+        """How far apart two values are, where the whole range is 1."""
+        given = self.given
+        if first == second:
+            return 0.0
+        if isinstance(given, list) or given.low == given.high or (given.log and min(first, second) <= 0):
+            return 1.0
+        if given.log:
+            return abs(math.log(first / second) / math.log(given.high / given.low))
+        return abs(first - second) / (given.high - given.low)
+
     def _along(self, share: float) -> float:
         assert isinstance(self.given, Range)
         low, high = self.given.low, self.given.high
@@ -87,6 +98,10 @@ class Space:
         for name in self.names(point.get("penalty", self.penalty)):
             point[name] = choose(name, self.dimensions[name])
         return point
+
+    def distance(self, first: dict[str, Any], second: dict[str, Any]) -> float:
+        shared = first.keys() & second.keys() & self.dimensions.keys()
+        return sum(self.dimensions[name].gap(first[name], second[name]) ** 2 for name in shared)
 
     @cached_property
     def _sizes(self) -> dict[str, int]:

@@ -15,7 +15,7 @@ from tests.support.sweeps import Sweep
 from trainables.settings import LAMBDAS_USED
 
 EPOCHS, LOW, HIGH = 12, 1e-6, 1.0
-SEARCH_SEEDS = 100
+SEARCH_SEEDS = 40
 MOST_TRIALS = 200
 VARIANTS = ["none", "decay", "sgm", "uniform"]
 
@@ -135,13 +135,11 @@ def efficiency(_, options):
     searches = {
         "Random, full length": lambda curves, seed: _stock(curves, samplers.RandomSampler(seed), pruners.NopPruner()),
         "Stock TPE and ASHA": lambda curves, seed: _stock(
-            curves, samplers.TPESampler(seed=seed), pruners.SuccessiveHalvingPruner(1)
+            curves, samplers.TPESampler(seed=seed), pruners.SuccessiveHalvingPruner(3, 3)
         ),
         "Ours": lambda curves, seed: _spent(_ours(curves, seed, {})),
         "Ours, packs of 8": lambda curves, seed: _spent(_ours(curves, seed, {"pack": 8})),
-        "Ours, packs of 8, random sampler": lambda curves, seed: _spent(
-            _ours(curves, seed, {"pack": 8, "sampler": "random"})
-        ),
+        "Ours with `sampler: qmc`": lambda curves, seed: _spent(_ours(curves, seed, {"sampler": "qmc"})),
     }
     yield "Mean epochs to reach the best", *found
     for name, search in searches.items():

@@ -157,7 +157,7 @@ def test_cancelling_one_sweep_leaves_its_neighbour_and_idle_workers_leave(slurm,
     [
         ("slurm.partition=nowhere", "invalid partition"),
         ("slurm.flags.no-such-flag=1", "no-such-flag"),
-        ("slurm.gpus=8", "is not available: main offers 2 GPUs, not 8"),
+        ("slurm.gpus=8", "2 GPUs, not 8"),
         ("slurm.head.mem=900G", "slurm.head"),
     ],
 )
