@@ -65,9 +65,10 @@ def kill_tree(pid):
 
 @contextmanager
 def mlflow_server(folder, port, store=None):
-    options = ["--backend-store-uri", store or f"sqlite:///{folder}/server.db", "--port", str(port), "--workers", "1"]
+    line = [ROOT / "deploy/mlflow/serve", folder / "artifacts", "--port", str(port), "--workers", "1"]
+    environment = {"PYTHON": sys.executable, "MLFLOW_BACKEND_STORE_URI": store or f"sqlite:///{folder}/server.db"}
     with (folder / "server.log").open("a") as log:
-        server = psutil.Popen([sys.executable, "-m", "mlflow", "server", *options], cwd=folder, stdout=log, stderr=log)
+        server = psutil.Popen(line, cwd=folder, env=os.environ | environment, stdout=log, stderr=log)
     try:
         wait_for(lambda: "200" in _health(port))
         yield server

@@ -224,6 +224,15 @@ def test_inside_the_users_own_job_it_keeps_to_the_allocation(launcher, slurm, tm
 
 
 @pytest.mark.slow
+def test_the_example_sbatch_script(slurm, tmp_path):
+    sweep = toy(tmp_path, 2, 20)
+    line = ["sbatch", "--wait", ROOT / "deploy/sweep.sbatch", sweep.spec, "resources.gpus=1", "--dir", sweep.dir]
+    subprocess.run(line, env=os.environ | {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}, cwd=tmp_path, check=True)
+    finish(sweep, slurm, 2)
+    assert {step.gpus for step in sweep.steps()} == {"0"}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["jobs", "single"])
 def test_five_time_limits_in_a_row(layout, slurm, tmp_path):
     sweep = toy(tmp_path, 1, 5000, layout=layout, time=1, cpus=2)

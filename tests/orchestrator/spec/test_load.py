@@ -9,10 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
+from orchestrator.cluster.placement import place
 from orchestrator.errors import Refusal
+from orchestrator.slurm import submit
 from orchestrator.spec import units
 from orchestrator.spec.json_schema import json_schema
 from orchestrator.spec.load import load
+from orchestrator.store.folder import Folder
 from tests.support.sweeps import ROOT
 
 CLEAN = """\
@@ -156,6 +159,16 @@ def test_a_site_profile_lies_under_the_spec(read, tmp_path):
     profile.write_text("\nacount: b\n")
     with pytest.raises(Refusal, match=r"site.yaml:2: slurm.acount"):
         read(CLEAN, f"slurm.profile={profile}")
+
+
+@pytest.mark.parametrize("profile", sorted(ROOT.glob("deploy/sites/*.yaml")), ids=lambda path: path.stem)
+def test_every_example_profile_gives_job_scripts(profile, read, tmp_path):
+    plan = read(CLEAN, f"slurm.profile={profile}")
+    plan.placement = place(plan, local=False)
+    script = submit.script(plan, Folder(tmp_path), submit.roles(plan)[-1])
+    flags = [line.partition("=")[0] for line in script.splitlines() if line.startswith("#SBATCH")]
+    assert f"--partition={plan.spec.slurm.partition}" in script
+    assert len(flags) == len(set(flags))
 
 
 VALUES = st.recursive(
