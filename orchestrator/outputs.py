@@ -1,9 +1,10 @@
-"""The files that a sweep leaves besides its tables: best.yaml, the report and the Optuna study."""
+"""The files that a sweep leaves besides its tables: best.yaml, the model, the report and the Optuna study."""
 
 import io
 
 from ruamel.yaml import YAML
 
+from orchestrator.model import save_model
 from orchestrator.report.build import write_report
 from orchestrator.search.export import write_study
 from orchestrator.spec.plan import Plan
@@ -15,6 +16,7 @@ from trainables.files import write_text
 def write_outputs(folder: Folder, plan: Plan, state: State) -> None:
     if state.verdict:
         write_text(folder.best, winner_spec(plan, state))
+        save_model(folder, plan, state)
     write_study(folder.study, plan, state)
     write_report(folder, plan, state, live=False)
 

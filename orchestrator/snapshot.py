@@ -18,9 +18,20 @@ def trainer_code(plan: Plan, folder: Folder) -> list[Path]:
 
 def snapshot(plan: Plan, folder: Folder) -> None:
     shutil.rmtree(folder.code, ignore_errors=True)
-    folder.code.mkdir()
-    for source in (_OURS, _TRAINABLES, *(Path(plan.import_path or ".", name) for name in plan.own_code)):
+    copy_code([_OURS, _TRAINABLES, *(Path(plan.import_path or ".", name) for name in plan.own_code)], folder.code)
+
+
+def copy_code(sources: list[Path], target: Path) -> None:
+    target.mkdir()
+    for source in sources:
         if source.is_dir():
-            shutil.copytree(source, folder.code / source.name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+            shutil.copytree(source, target / source.name, ignore=_not_code)
         else:
-            shutil.copyfile(source, folder.code / source.name)
+            shutil.copyfile(source, target / source.name)
+
+
+def _not_code(parent: str, names: list[str]) -> list[str]:
+    """Caches, hidden files, and any sweep's folder that lies inside a user's package."""
+    return [
+        name for name in names if name.startswith((".", "__pycache__")) or Path(parent, name, "sweep.json").exists()
+    ]

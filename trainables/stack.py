@@ -40,7 +40,6 @@ class Stack(Learner):
         self.parameters = list(network.parameters())
         self.gradient_parts = list(self._parts(self.gradients).values())
         super().__init__(members, network)
-        self.ones = torch.ones_like(self.loss)
 
     def _parts(self, matrix: Tensor) -> dict[str, Tensor]:
         columns = matrix[:, : sum(self.sizes)].split(self.sizes, dim=1)
@@ -50,7 +49,7 @@ class Stack(Learner):
 
     def step(self, inputs: Tensor, targets: Tensor, number: int, rate: float) -> None:
         total = objective(self.network, self.network.head.weight, self.penalty, inputs, targets)
-        gradients = torch.autograd.grad(total, self.parameters, self.ones)
+        gradients = torch.autograd.grad(total.sum(), self.parameters)
         for part, gradient in zip(self.gradient_parts, gradients, strict=True):
             part.copy_(gradient)
         if self.decaying:

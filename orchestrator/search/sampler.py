@@ -11,16 +11,17 @@ from typing import Any
 from optuna.samplers import TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
+from orchestrator.search.explorer import explore
 from orchestrator.search.study import Translator
 from orchestrator.spec.plan import Params, Plan
 from orchestrator.spec.space import Dimension
-from orchestrator.store.state import Trial
+from orchestrator.store.state import UNFINISHED, Trial
 
-# TPE starts once this many trials have a score. Until then points are spread evenly.
-STARTUP = 10
-# TPE's cost grows with its history, so it sees only the best trials and the latest.
+# Once this many trials have a result, TPE and the explorer take turns. Until then points are spread evenly.
+STARTUP = 8
+# Their cost grows with the history, so they see only the best trials and the latest.
 _BEST, _LATEST = 25, 150
-_TPE_TRIES, _RANDOM_TRIES = 3, 200
+_GUIDED_TRIES, _RANDOM_TRIES = 3, 200
 
 
 class Sampler:
@@ -45,36 +46,30 @@ class Sampler:
 
     def draw(self, count: int) -> list[Params]:
         """Up to `count` new points; fewer only when the space has no more."""
-        guided = self._guided() if self.plan.spec.sampler == "tpe" else iter(())
+        first, guides = len(self.trials), []
+        if self.plan.spec.sampler == "tpe" and sum(map(_has_result, recent := self._recent())) >= STARTUP:
+            seed = random.Random(f"{self.plan.spec.seed}/guided/{first}").getrandbits(32)
+            guides = [self._explored(recent, seed), self._exploited(recent, seed)]
         points = []
-        for number in range(len(self.trials), len(self.trials) + count):
-            point = next(filter(self.admit, self._candidates(number, guided)), None)
-            if point is None:
+        for number in range(first, first + count):
+            guide = guides[number % 2] if guides else None
+            if (point := next(filter(self.admit, self._candidates(number, guide)), None)) is None:
                 break
             points.append(point)
         return points
 
-    def _candidates(self, number: int, guided: Iterator[Params]) -> Iterator[Params]:
+    def _candidates(self, number: int, guide: Iterator[Params] | None) -> Iterator[Params]:
         kind = self.plan.spec.sampler
-        if kind == "qmc":
+        if guide:
+            yield from itertools.islice(guide, _GUIDED_TRIES)
+        elif kind in ("qmc", "tpe"):
             yield self._from_unit(self._sobol(number))
-        elif kind == "tpe" and (number < STARTUP or number % 2 == 0):
-            # TPE alone settles on the first good region that it finds, so every other point ignores it.
-            if not self._near_divergence(point := self._from_unit(self._sobol(min(number, (number + STARTUP) // 2)))):
-                yield point
         if kind != "grid":
-            yield from itertools.islice(guided, _TPE_TRIES)
             source = random.Random(f"{self.plan.spec.seed}/{number}")
             for _ in range(_RANDOM_TRIES):
                 yield self._from_unit([source.random() for _ in self.space.dimensions])
         # Wrapped, so that closing this generator does not close the shared one.
         yield from itertools.islice(self._grid, None)
-
-    def _near_divergence(self, point: Params) -> bool:
-        ended = [trial for trial in self.trials[-_LATEST:] if trial.state in ("complete", "pruned", "diverged")]
-        if all(trial.state != "diverged" for trial in ended):
-            return False
-        return min(ended, key=lambda trial: self.space.distance(point, trial.params)).state == "diverged"
 
     def _from_unit(self, units: Sequence[float]) -> Params:
         by_name = dict(zip(self.space.dimensions, units, strict=False))
@@ -101,28 +96,48 @@ class Sampler:
                 stride += 1
             yield from (self.space.at((start + index * stride) % size) for index in range(size))
 
-    def _guided(self) -> Iterator[Params]:
-        history = self._history()
-        if sum(trial.state.is_finished() for trial in history) < STARTUP:
-            return
-        seed = random.Random(f"{self.plan.spec.seed}/tpe/{len(self.trials)}").getrandbits(32)
-        study = self.translator.study(history, sampler=TPESampler(seed=seed, n_startup_trials=0, multivariate=True))
+    def _recent(self) -> list[Trial]:
+        complete = (trial for trial in self.trials if trial.state == "complete")
+        best = heapq.nlargest(_BEST, complete, key=self._standing)
+        return sorted({*best, *self.trials[-_LATEST:]}, key=lambda trial: trial.number)
+
+    def _standing(self, trial: Trial) -> tuple[float, float]:
+        """How far a trial got, and then how well it did there."""
+        sign = 1 if self.plan.traits.maximize else -1
+        if trial.state == "complete":
+            return math.inf, sign * (trial.score or 0.0)
+        if trial.state in ("diverged", "failed") or not trial.rungs:
+            return 0, 0
+        return max(trial.rungs), sign * trial.rungs[max(trial.rungs)]
+
+    def _explored(self, recent: list[Trial], seed: int) -> Iterator[Params]:
+        ranked: list[list[float]] = []
+        pending: list[list[float]] = []
+        for trial in sorted(recent, key=self._standing):
+            dimensions = self.space.dimensions.items()
+            units = [one.to_unit(trial.params[name]) if name in trial.params else 0.0 for name, one in dimensions]
+            if len(inside := [unit for unit in units if unit is not None]) == len(units):
+                (ranked if _has_result(trial) else pending).append(inside)
+        if ranked:
+            points = map(self._from_unit, explore(self.space, ranked, pending, seed))
+            yield from (point for point in points if self.plan.identity(point) not in self.seen)
+
+    def _exploited(self, recent: list[Trial], seed: int) -> Iterator[Params]:
+        sampler = TPESampler(seed=seed, n_startup_trials=1, multivariate=True)
+        study = self.translator.study(self._history(recent), sampler=sampler)
         while True:
             values = self.translator.decode(study.ask(self.translator.distributions).params)
             yield self.space.point(partial(_pick, values))
 
-    def _history(self) -> list[FrozenTrial]:
-        sign = 1 if self.plan.traits.maximize else -1
-        complete = (trial for trial in self.trials if trial.state == "complete")
-        best = heapq.nlargest(_BEST, complete, key=lambda trial: sign * (trial.score or 0.0))
+    def _history(self, recent: list[Trial]) -> list[FrozenTrial]:
         history = []
-        for trial in sorted({*best, *self.trials[-_LATEST:]}, key=lambda trial: trial.number):
+        for trial in recent:
             # TPE ranks pruned trials by how far they got, and those without a curve last of all.
             # A survivor that is still training is told the same way, so its early score already counts.
             curve = {} if trial.state in ("diverged", "failed") else dict(trial.rungs)
             if trial.state == "complete":
                 state = TrialState.COMPLETE
-            elif curve or trial.state in ("diverged", "failed"):
+            elif _has_result(trial):
                 state = TrialState.PRUNED
             else:
                 state = TrialState.RUNNING
@@ -133,6 +148,10 @@ class Sampler:
             if len(frozen.params) == len(self.translator.axes):
                 history.append(frozen)
         return history
+
+
+def _has_result(trial: Trial) -> bool:
+    return trial.state not in UNFINISHED or bool(trial.rungs)
 
 
 def _pick(values: Params, name: str, _: Dimension) -> Any:

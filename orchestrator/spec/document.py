@@ -91,6 +91,8 @@ class Document:
             problem = getattr(error, "problem", None) or str(error).splitlines()[0]
             if "'\\t'" in problem:
                 problem = "a tab is not allowed here: indent with spaces"
+            elif "\xa0".encode() in (content if isinstance(content, bytes) else b""):
+                problem += ": the file has a no-break space, which should be a plain one"
             elif "unacceptable character" in problem:
                 problem += ": save the file as UTF-8"
             raise Refusal(f"{_line(source, mark)}: not valid YAML: {problem}") from error

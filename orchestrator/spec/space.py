@@ -40,6 +40,8 @@ class Dimension:
         """The inverse of `at`."""
         if isinstance(self.given, list) or self.given.points:
             return self._listed.index(value) if value in self._listed else None
+        if value is None:
+            return None
         index = round((value - self.given.low) / (self.given.step or 1))
         return index if 0 <= index < (self.size or 0) and self.at(index) == value else None
 
@@ -54,16 +56,24 @@ class Dimension:
             return int(min(high, low * ((high + 1) / low) ** unit))
         return self.at(int(unit * self.size)) if self.size else self._along(unit)
 
-    def gap(self, first: Any, second: Any) -> float:
-        """How far apart two values are, where the whole range is 1."""
+    @property
+    def ordered(self) -> bool:
+        """Whether neighbouring values are alike."""
+        if isinstance(self.given, Range):
+            return True
+        return all(type(value) in (int, float) for value in self.given) and self.given == sorted(self.given)
+
+    def to_unit(self, value: Any) -> float | None:
+        """The inverse of `from_unit`, or None for a value outside the dimension."""
         given = self.given
-        if first == second:
-            return 0.0
-        if isinstance(given, list) or given.low == given.high or (given.log and min(first, second) <= 0):
-            return 1.0
+        if isinstance(given, list) or (self.size and not self.log_integer):
+            index = self.index(value)
+            return None if index is None else (index + 0.5) / (self.size or 1)
+        if value is None or not given.low <= value <= given.high:
+            return None
         if given.log:
-            return abs(math.log(first / second) / math.log(given.high / given.low))
-        return abs(first - second) / (given.high - given.low)
+            return math.log(value / given.low) / math.log((given.high + self.log_integer) / given.low)
+        return (value - given.low) / (given.high - given.low)
 
     def _along(self, share: float) -> float:
         assert isinstance(self.given, Range)
@@ -98,10 +108,6 @@ class Space:
         for name in self.names(point.get("penalty", self.penalty)):
             point[name] = choose(name, self.dimensions[name])
         return point
-
-    def distance(self, first: dict[str, Any], second: dict[str, Any]) -> float:
-        shared = first.keys() & second.keys() & self.dimensions.keys()
-        return sum(self.dimensions[name].gap(first[name], second[name]) ** 2 for name in shared)
 
     @cached_property
     def _sizes(self) -> dict[str, int]:

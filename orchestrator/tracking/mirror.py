@@ -23,7 +23,6 @@ from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader
 from orchestrator.tracking import address, runs
 from orchestrator.tracking.embedded import Embedded
-from orchestrator.tracking.model import save_model
 from trainables.files import write_text
 
 _POLL_SECONDS, _RETRY_SECONDS = 1.0, 5.0
@@ -84,14 +83,10 @@ class Mirroring:
 
     def run(self, finish: threading.Event) -> bool:
         """Whether MLflow has everything."""
-        modelled, complaint = None, ""
+        complaint = ""
         while self.copy or self._current():
-            final, verdict = finish.is_set(), self.reader.state.verdict
+            final = finish.is_set()
             try:
-                if verdict and verdict != modelled and not self.copy and not self.reader.state.wants_to_run:
-                    modelled = verdict
-                    save_model(self.folder, self.plan, self.reader.state)
-                    _pulse()
                 self.sync(final)
                 if final:
                     self.attach()
