@@ -7,9 +7,11 @@ from typing import NoReturn
 
 from orchestrator.errors import Halt, Refusal
 from trainables.errors import DataError
+from trainables.startup import collect_seldom
 
 
 def run(command: Callable[[], int | None]) -> NoReturn:
+    collect_seldom()
     try:
         code = command() or 0
         sys.stdout.flush()

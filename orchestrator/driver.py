@@ -1,7 +1,7 @@
-"""The process that writes the journal while a sweep runs: `python -m orchestrator.driver DIR OWNER_PID`.
+"""The process that writes the journal while a sweep runs: `python -m orchestrator.driver OWNER_PID`.
 
-It trains whatever is left, brings the outputs up to date and ends. `supervisor` starts it, restarts it
-if it dies, and shows the user whatever it prints.
+It reads the sweep's folder from its input, trains whatever is left, brings the outputs up to date and
+ends. `supervisor` starts it, restarts it if it dies, and shows the user whatever it prints.
 """
 
 import os
@@ -97,7 +97,9 @@ def _why_no_result(state: State) -> str:
 
 def main(folder: Folder, owner: int) -> int:
     channel = os.dup(1)
-    os.dup2(2, 1)
+    with (folder.logs / "driver.log").open("a") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
 
     def say(message: str) -> None:
         os.write(channel, f"{message}\n".encode())
@@ -120,5 +122,15 @@ def main(folder: Folder, owner: int) -> int:
             driver.close_cluster()
 
 
+def _await_folder() -> Folder:
+    named = b""
+    # Byte by byte, since what follows the name is for `obey_parent`.
+    while (byte := os.read(0, 1)) != b"\0":
+        if not byte:
+            os._exit(DONE)
+        named += byte
+    return Folder.open(Path(os.fsdecode(named)))
+
+
 if __name__ == "__main__":
-    os._exit(main(Folder.open(Path(sys.argv[1])), int(sys.argv[2])))
+    os._exit(main(_await_folder(), int(sys.argv[1])))

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from trainables.startup import collect_seldom
+
 WARNING = signal.SIGUSR2
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, WARNING)
 
@@ -17,7 +19,12 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, WARNING)
 def spawn(module: str, *arguments: object, **options: Any) -> "subprocess.Popen[str]":
     """Start one of our modules. It learns of this process's end, however sudden, by its input closing."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, text=True, **options)
+    # Held back until the child ignores them, or an early Ctrl-C would interrupt its imports.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        return subprocess.Popen(command, stdin=subprocess.PIPE, text=True, **options)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def ask_to_finish(child: "subprocess.Popen[str]") -> None:
@@ -30,6 +37,7 @@ def ask_to_finish(child: "subprocess.Popen[str]") -> None:
 
 def obey_parent(last_act: Callable[[], None] = lambda: None) -> threading.Event:
     """In a spawned child: end with the parent, and take requests to finish from it alone."""
+    collect_seldom()
     finish = threading.Event()
     # Ray's processes inherit the descriptor and the ignored warning, which would otherwise kill them.
     line = os.dup(0)
@@ -52,6 +60,7 @@ def obey_parent(last_act: Callable[[], None] = lambda: None) -> threading.Event:
 def ignore_stop_signals() -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, (lambda *_: None) if number == signal.SIGTERM else signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 class Signals:

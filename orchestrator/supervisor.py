@@ -3,8 +3,8 @@
 import os
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from orchestrator import processes
 from orchestrator.errors import Halt
@@ -15,6 +15,25 @@ DONE, CRASHED, HALTED, SUPERSEDED = 0, 1, 3, 4
 MAX_CRASHES = 3
 # Longer than a driver needs to checkpoint its trainers and write the outputs.
 _STOP_SECONDS = 60
+
+
+_standby: "list[subprocess.Popen[str]]" = []
+
+
+def _spawn() -> "subprocess.Popen[str]":
+    return processes.spawn("orchestrator.driver", os.getpid(), stdout=subprocess.PIPE)
+
+
+@contextmanager
+def standing_by() -> Iterator[None]:
+    """Let a driver load its libraries while the spec is checked. It does nothing until it is given a folder."""
+    _standby.append(_spawn())
+    try:
+        yield
+    finally:
+        while _standby:
+            with _standby.pop() as unused:
+                unused.kill()
 
 
 def supervise(reader: Reader, signals: processes.Signals, watch: Callable[[], None] = lambda: None) -> str:
@@ -50,10 +69,10 @@ def set_phase(reader: Reader, phase: str, reason: str = "") -> None:
 
 
 def _run_driver(reader: Reader, signals: processes.Signals, watch: Callable[[], None]) -> tuple[int, str]:
-    folder = reader.folder
-    with (folder.logs / "driver.log").open("a") as log:
-        driver = processes.spawn("orchestrator.driver", folder.path, os.getpid(), stdout=subprocess.PIPE, stderr=log)
+    driver = _standby.pop() if _standby else _spawn()
     assert driver.stdin and driver.stdout
+    with suppress(BrokenPipeError):
+        os.write(driver.stdin.fileno(), os.fsencode(reader.folder.path) + b"\0")
     deadline = None
     with driver:
         while True:

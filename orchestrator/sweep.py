@@ -1,6 +1,7 @@
 """Start, resume or extend a sweep."""
 
 import argparse
+from contextlib import nullcontext
 from pathlib import Path
 
 from orchestrator import cli
@@ -19,18 +20,19 @@ def main() -> int:
     if arguments.json and not arguments.dry_run:
         parser.error("--json goes with --dry-run")
 
-    from orchestrator import launch
+    from orchestrator import supervisor
 
-    plan, reader = launch.prepare(arguments.spec, arguments.overrides, arguments.dir, arguments.local)
-    if arguments.dry_run:
-        from orchestrator import preview
+    with nullcontext() if arguments.dry_run else supervisor.standing_by():
+        from orchestrator import follow, launch
 
-        print(preview.as_json(plan) if arguments.json else preview.as_text(plan, reader.folder))
-        return 0
+        plan, reader = launch.prepare(arguments.spec, arguments.overrides, arguments.dir, arguments.local)
+        if not arguments.dry_run:
+            return follow.carry_out(plan, reader, arguments.wait)
 
-    from orchestrator import follow
+    from orchestrator import preview
 
-    return follow.carry_out(plan, reader, arguments.wait)
+    print(preview.as_json(plan) if arguments.json else preview.as_text(plan, reader.folder))
+    return 0
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ray import tune
 
 from trainables.messages import BUSY, DRAIN, NODE_FOLDER, Assignment, Failure, Report
+from trainables.startup import collect_seldom
 
 if TYPE_CHECKING:
     from trainables.ranks import Ranks
@@ -20,6 +21,7 @@ _PERMIT_SECONDS = 0.5
 
 class PackTrainable(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
+        collect_seldom()
         self.reset_config(config)
         self.worker: Worker | Ranks | None = None
         self.node = Path(os.environ[NODE_FOLDER]) if NODE_FOLDER in os.environ else None

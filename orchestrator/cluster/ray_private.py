@@ -1,5 +1,6 @@
 """Every use of a name that Ray does not publish. Call `configure` before anything imports Ray."""
 
+import importlib
 import os
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,9 @@ def configure(temp: Path, ip: str | None, token: Path | None) -> None:
         RAY_CHDIR_TO_TRIAL_DIR="0",
         # The monitor judges the whole node, other people's jobs included.
         RAY_memory_monitor_refresh_ms="0",
+        # Tune's actors never use the workers that Ray starts in advance, one per core.
+        RAY_enable_worker_prestart="0",
+        RAY_prestart_worker_first_driver="0",
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
         TUNE_DISABLE_SIGINT_HANDLER="1",
         TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
@@ -60,7 +64,16 @@ def _sizes(cpus: int, gpus: float) -> dict[str, Any]:
 
 def start_head(ip: str, temp: Path, cpus: int, gpus: float, memory: int) -> Any:
     import ray
+    from ray._private.node import Node
 
+    start_raylet = Node.start_ray_processes
+
+    def start_and_load_tune(node: Any) -> None:
+        start_raylet(node)
+        # Ray would now sleep for a second while the raylet comes up.
+        importlib.import_module("ray.tune")
+
+    Node.start_ray_processes = start_and_load_tune  # type: ignore[assignment, method-assign]
     ray.init(
         address="local",
         include_dashboard=False,
