@@ -54,7 +54,7 @@ class Driver:
         mirror = Mirror(self.folder)
         if journal.state.wants_to_run:
             try:
-                phase, reason = self._train()
+                phase, reason = self._train(mirror)
             except Halt as halt:
                 phase, reason = "failed", str(halt)
             journal.record("phase", phase=phase, reason=reason)
@@ -67,7 +67,7 @@ class Driver:
             write_tables(self.folder, journal.state, live=False)
         journal.record("close")
 
-    def _train(self) -> tuple[str, str]:
+    def _train(self, mirror: Mirror) -> tuple[str, str]:
         state = self.journal.state
         if state.barren >= MAX_BARREN:
             raise Halt(f"{MAX_BARREN} attempts in a row ended before any checkpoint: allow more time, or see the logs")
@@ -76,7 +76,7 @@ class Driver:
         if not planner.concluded:
             self.head = Head(self.plan, self.folder, self.journal.generation)
             try:
-                Training(planner, self.head, self.stop).run()
+                Training(planner, self.head, mirror, self.stop).run()
             finally:
                 self.head.withdraw()
         if not planner.concluded:

@@ -11,6 +11,7 @@ from orchestrator.search.queue import Pack
 from orchestrator.slurm.fleet import crew_for
 from orchestrator.store.checkpoints import latest
 from orchestrator.store.tables import write_tables
+from orchestrator.tracking.client import Mirror
 from trainables.messages import Assignment, Member
 
 # How long trainers get to reach a checkpoint after a request to stop. SLURM's warning comes earlier.
@@ -20,10 +21,11 @@ _TABLE_SECONDS = 30
 
 
 class Training:
-    def __init__(self, planner: Planner, head: Head, stop: threading.Event) -> None:
+    def __init__(self, planner: Planner, head: Head, mirror: Mirror, stop: threading.Event) -> None:
         self.planner, self.plan, self.journal = planner, planner.plan, planner.journal
         self.folder = self.journal.folder
         self.head = head
+        self.mirror = mirror
         self.stop = stop
         self.crew = crew_for(self.plan, self.journal)
         self.numbers = itertools.count()
@@ -74,6 +76,7 @@ class Training:
         self.journal.check()
         if now - self.recorded > _USAGE_SECONDS and (self.planner.running or self.head.slots()):
             self._record_usage()
+            self.mirror.revive()
         if now > self.tables_due:
             write_tables(self.folder, state, live=True)
             self.tables_due = now + max(_TABLE_SECONDS, 100 * (time.monotonic() - now))

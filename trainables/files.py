@@ -1,10 +1,15 @@
-"""Writes that a kill or a full disk cannot leave half done."""
+"""The cache's place, and writes that a kill or a full disk cannot leave half done."""
 
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sweep-orchestrator"
+    return Path(os.environ.get("ORCHESTRATOR_CACHE") or default).expanduser().absolute()
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import psutil
 from orchestrator.errors import Halt
 
 # Ray adds about 65 bytes to this, and a socket's path holds 103.
-_LONGEST_TEMP = 12
+_LONGEST_TEMP = 38
 
 
 def _cgroup(name: str) -> list[str]:
@@ -65,7 +65,7 @@ def answers(address: str) -> bool:
 def private_folder(tag: str) -> Path:
     """A new folder with a short path, in place of any that a killed process left under the same tag."""
     root = Path(tempfile.gettempdir())
-    root = root if len(str(root)) <= _LONGEST_TEMP else Path("/tmp")
+    root = root if len(f"{root}/sw{tag}-12345678") <= _LONGEST_TEMP else Path("/tmp")
     for old in root.glob(f"sw{tag}-*"):
         shutil.rmtree(old, ignore_errors=True)
     return Path(tempfile.mkdtemp(prefix=f"sw{tag}-", dir=root))

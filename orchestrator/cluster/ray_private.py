@@ -2,12 +2,14 @@
 
 import importlib
 import os
+import time
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 LOOPBACK = "127.0.0.1"
+_RAYLET_SECONDS = 5
 # Ray's minimum. Only small messages pass through it.
 OBJECT_STORE_BYTES = 80 * 2**20
 # The API server calls cloud metadata addresses even when usage statistics are off. The other two
@@ -70,8 +72,11 @@ def start_head(ip: str, temp: Path, cpus: int, gpus: float, memory: int) -> Any:
 
     def start_and_load_tune(node: Any) -> None:
         start_raylet(node)
-        # Ray would now sleep for a second while the raylet comes up.
+        # Ray would now sleep, a whole second at a time, while the raylet comes up.
         importlib.import_module("ray.tune")
+        deadline = time.monotonic() + _RAYLET_SECONDS
+        while time.monotonic() < deadline and not node.get_gcs_client().get_all_node_info():
+            time.sleep(0.02)
 
     Node.start_ray_processes = start_and_load_tune  # type: ignore[assignment, method-assign]
     ray.init(

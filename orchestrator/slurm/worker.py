@@ -65,7 +65,7 @@ class Worker:
         return 0
 
     def _lend_node(self) -> int:
-        temp = machine.private_folder(f"w{os.getpid()}")
+        temp = machine.private_folder(f"{os.environ['SLURM_JOB_ID']}.{os.getpid()}")
         child = processes.spawn("orchestrator.cluster.node", self.folder.path, temp)
         try:
             while True:

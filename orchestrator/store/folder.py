@@ -50,8 +50,9 @@ class Folder:
         if self.stamp.is_file():
             _ = self.id
             return
-        ours = [path.name for path in vars(self).values() if path != self.path and path.exists()]
-        if self.path.is_file() or (ours and not self.stamp.is_file()):
+        taken = any(isinstance(path, Path) and path != self.path and path.exists() for path in vars(self).values())
+        # Another command may have stamped it since the look above.
+        if self.path.is_file() or (taken and not self.stamp.is_file()):
             raise Refusal(f"{self.path} is not a sweep's folder, and is in use: choose another with --dir")
 
     def create(self) -> None:

@@ -38,6 +38,8 @@ class Trial:
     history: list[tuple[int, float, dict[str, float]]] = field(default_factory=list)
     seconds: float = 0.0
     device: str = ""
+    #: The version of the code that last trained it.
+    code: str = ""
     started: float | None = None
     ended: float | None = None
     error: str = ""
@@ -145,6 +147,7 @@ class State:
         for name in event["trials"]:
             trial = self.trials[name]
             trial.state, trial.started = "running", trial.started or event["time"]
+            trial.code = self.plan["code"]
         self.touched.update(event["trials"])
         if self._started_in != self.generation:
             self._started_in = self.generation

@@ -5,20 +5,22 @@ client spends seven transactions on each run.
 """
 
 import getpass
+import importlib.metadata
+import os
 import shutil
 import sqlite3
 import tempfile
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from orchestrator.spec.plan import Plan
 from orchestrator.store.folder import Folder
 from orchestrator.tracking.runs import KEY_TAG, REVISION_TAG, SWEEP_TAG, Known, Run, all_tags
 from orchestrator.tracking.view import experiment_tags
-from trainables.files import replacing
+from trainables.files import cache_folder, replacing
 
 _PUBLISH_SECONDS = 30
 
@@ -42,14 +44,26 @@ WHERE keys.key = ?"""
 
 
 def create_database(path: Path) -> None:
+    """MLflow takes seconds to make an empty database, so one is kept in the cache."""
+    empty = cache_folder() / f"mlflow-{importlib.metadata.version('mlflow')}.db"
+    if os.access(empty, os.R_OK):
+        _copy_file(empty, path)
+        return
     from mlflow import MlflowClient
 
     # On local disk, since the migrations sync hundreds of times, and under a name that is safe in a URI.
     with tempfile.TemporaryDirectory() as scratch:
         fresh = Path(scratch, "mlflow.db")
         MlflowClient(f"sqlite:///{fresh}").get_experiment("0")
-        with replacing(path) as draft:
-            shutil.copyfile(fresh, draft)
+        _copy_file(fresh, path)
+        with suppress(OSError):
+            empty.parent.mkdir(parents=True, exist_ok=True)
+            _copy_file(fresh, empty)
+
+
+def _copy_file(source: Path, target: Path) -> None:
+    with replacing(target) as draft:
+        shutil.copyfile(source, draft)
 
 
 def copy_database(source: Path, target: Path) -> None:

@@ -116,7 +116,7 @@ def _trial_run(plan: Plan, state: State, trial: Trial, live: bool) -> Run:
         "phase": "confirm" if repeat else "search",
         "penalty": settings["penalty"],
         "winner": bool(verdict and verdict["trial"] == trial.id),
-        "code_version": plan.code,
+        "code_version": trial.code,
         **{f"data.{name}": value for name, value in plan.provenance.items()},
         "error": trial.error,
     }

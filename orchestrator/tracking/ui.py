@@ -83,6 +83,8 @@ def _free_port(port: int) -> int:
 def _start_server(database: Path, port: int, scratch: Path) -> psutil.Popen:
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", f"sqlite:///{database}"]
     command += ["--host", _HOST, "--port", str(port), "--workers", "1"]
+    # Under gunicorn the server has no assistant, which would run commands for anyone logged in to this machine.
+    command += ["--gunicorn-opts", "--threads 4"]
     with (scratch / "server.log").open("w") as log:
         return psutil.Popen(command, cwd=scratch, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 

@@ -1,5 +1,6 @@
 """Whole commands on trials so small that the orchestration is most of the cost."""
 
+import math
 import os
 import sqlite3
 import statistics
@@ -43,19 +44,28 @@ def against_stock_stacks(scratch, _):
         "× faster of first two",
         "× per core",
     )
+    # The first sweep on a machine also has MLflow make the empty database that later ones copy.
+    first = timed(Sweep(scratch, xor(256), "first").run)
+    yield "256, with an empty cache", 32, "1,000", f"{first:.1f} s", *[""] * 5
+    tune_is_slower = True
     for trials, hidden, steps in ((256, 32, 100), (24, 200, 30), (1024, 32, 100)):
         (home := scratch / str(trials)).mkdir()
         sweep = Sweep(home, xor(trials, hidden, steps))
         ours, peers = timed(sweep.run), []
         assert finished_runs(sweep.dir / "mlflow.db") == trials + 1
         for stack in ("tune", "serial", "per-core"):
+            # At the large size only the two that can be the fastest peer are run.
+            if stack == "tune" and trials > 256 and tune_is_slower:
+                peers.append(math.inf)
+                continue
             (folder := home / stack).mkdir()
             options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(ROOT)}}
             peers.append(
                 timed(command, "tests.benchmarks.stock", stack, trials, hidden, steps, timeout=7200, **options)
             )
             assert finished_runs(folder / "mlflow.db") == trials
-        times = (f"{seconds:.1f} s" for seconds in (ours, *peers))
+        tune_is_slower &= peers[0] > peers[1]
+        times = ("not run" if seconds == math.inf else f"{seconds:.1f} s" for seconds in (ours, *peers))
         yield (
             f"{trials:,}",
             hidden,

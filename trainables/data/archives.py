@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trainables.data import prepared
 from trainables.errors import DataError
+from trainables.files import cache_folder
 
 _PACKED = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 
@@ -15,7 +16,7 @@ def unpacked(source: Path) -> Path:
     """`source` itself, or for an archive the folder in the cache that holds its files."""
     if not (source.is_file() and source.name.lower().endswith(_PACKED)):
         return source
-    folder = prepared.cache_folder() / f"unpacked-{prepared.stamp([source])}"
+    folder = cache_folder() / f"unpacked-{prepared.stamp([source])}"
     with prepared.locked(folder):
         if not (folder / "files").exists():
             draft = folder / "draft"

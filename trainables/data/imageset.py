@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from trainables.data import layouts, prepared, shards
 from trainables.errors import DataError
-from trainables.files import replacing, write_text
+from trainables.files import cache_folder, replacing, write_text
 
 
 class ImageSet:
@@ -46,11 +46,11 @@ def _close(files: list[int]) -> None:
 
 
 def _pointer(source: Path, size: int) -> Path:
-    return prepared.cache_folder() / f"source-{prepared.digest([str(source), size])}"
+    return cache_folder() / f"source-{prepared.digest([str(source), size])}"
 
 
 def _cached(fingerprint: str) -> Path:
-    return prepared.cache_folder() / f"images-{fingerprint}"
+    return cache_folder() / f"images-{fingerprint}"
 
 
 def survey(source: Path, size: int) -> prepared.Manifest:
@@ -63,7 +63,7 @@ def survey(source: Path, size: int) -> prepared.Manifest:
     manifest = shards.describe(layouts.find(source), size)
     # Saves each trainer from listing a million files to learn where their shards are.
     try:
-        prepared.cache_folder().mkdir(parents=True, exist_ok=True)
+        cache_folder().mkdir(parents=True, exist_ok=True)
         write_text(_pointer(source, size), manifest["fingerprint"])
     except OSError as error:
         raise DataError(f"cannot write to the cache: {error}. Set ORCHESTRATOR_CACHE to a folder with room") from error

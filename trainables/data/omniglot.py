@@ -18,7 +18,7 @@ from torch import Tensor
 
 from trainables.data import prepared
 from trainables.errors import DataError
-from trainables.files import replacing
+from trainables.files import cache_folder, replacing
 
 SIZE = 28
 HOME = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python"
@@ -38,7 +38,7 @@ class Drawings:
     """The parts are "background", "evaluation" and, if they were given, Lake's "runs"."""
 
     def __init__(self, source: Path | None) -> None:
-        found = source or download(prepared.cache_folder() / "omniglot-download")
+        found = source or download(cache_folder() / "omniglot-download")
         self.table, self.fingerprint = prepared.load_table(found, _KIND, _files, lambda out: prepare(found, out))
 
     def alphabets(self, part: str) -> list[str]:

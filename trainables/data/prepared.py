@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
@@ -13,17 +12,12 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from trainables.errors import DataError
-from trainables.files import replacing, write_text
+from trainables.files import cache_folder, replacing, write_text
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 _TABLE = "images.parquet"
 Manifest = dict[str, Any]
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sweep-orchestrator"
-    return Path(os.environ.get("ORCHESTRATOR_CACHE") or default).expanduser().absolute()
 
 
 def digest(parts: Iterable[object]) -> str:

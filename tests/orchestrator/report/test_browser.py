@@ -74,6 +74,7 @@ def test_the_winner_and_its_balance_are_a_few_clicks_away_in_a_copied_folder(fin
     ranked = finished.state().ranked()
     with ui(copy) as (url, said):
         assert "ssh -N -L" in said
+        assert page.request.get(f"{url.partition('/#')[0]}/ajax-api/3.0/mlflow/assistant/config").status == 404
         page.goto(url)
         # MLflow opens its assistant on a first visit.
         page.locator('[data-component-id="mlflow.assistant.chat_panel.close"]').click()
