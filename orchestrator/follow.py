@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from orchestrator import launch, processes, progress, results, status
+from orchestrator import launch, processes, progress, results, status, supervisor
 from orchestrator.slurm.queue import POLL_SECONDS, Job
 from orchestrator.spec.plan import Plan
 from orchestrator.store.journal import Reader
@@ -45,9 +45,11 @@ def carry_out(plan: Plan, reader: Reader, wait: bool, retry: bool = False) -> in
         except launch.AlreadyRunning:
             ours = False
             print(f"The sweep in {folder.path} is already live, so nothing was changed.", flush=True)
-        if not ours and not wait:
-            print(status.as_text(watcher()))
-            return 0
+        if not ours:
+            supervisor.stand_down()
+            if not wait:
+                print(status.as_text(watcher()))
+                return 0
         with progress.display(watcher) as show:
             if ours:
                 message = launch.run_here(reader, signals, show)

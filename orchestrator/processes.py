@@ -19,6 +19,8 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, WARNING)
 def spawn(module: str, *arguments: object, **options: Any) -> "subprocess.Popen[str]":
     """Start one of our modules. It learns of this process's end, however sudden, by its input closing."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
+    # NumPy would start a thread for every core of the node, whatever the job was given.
+    options["env"] = {"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ)
     # Held back until the child ignores them, or an early Ctrl-C would interrupt its imports.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:

@@ -31,9 +31,13 @@ def standing_by() -> Iterator[None]:
     try:
         yield
     finally:
-        while _standby:
-            with _standby.pop() as unused:
-                unused.kill()
+        stand_down()
+
+
+def stand_down() -> None:
+    while _standby:
+        with _standby.pop() as unused:
+            unused.kill()
 
 
 def supervise(reader: Reader, signals: processes.Signals, watch: Callable[[], None] = lambda: None) -> str:

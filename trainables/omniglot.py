@@ -22,6 +22,7 @@ class OmniglotSettings(oneshot.OneShotSettings, convnet.ImageSettings):
     lr: float = 3e-3
     epochs: int = 20
     data: Path | None = setting(None, "Omniglot as downloaded or prepared; fetched when not given")
+    backbone: Literal["conv4", "pixels"] = setting("conv4", "`pixels` is the baseline: φ is the image itself")
     filters: int = setting(128, "Filters in each of the four blocks", ge=1, le=4096)
     pooling: Literal["floor", "ceil"] = setting("floor", "`ceil` keeps odd edges: φ has 4 × filters entries")
     augment: float = setting(1.0, "Strength of random affine distortion; 0 is none", ge=0, le=5)
@@ -85,11 +86,14 @@ class Omniglot(TensorTask):
         return 2 if self.settings.mirrors else 1
 
     def features(self) -> nn.Module:
+        if self.settings.backbone == "pixels":
+            return nn.Sequential(convnet.Pixels(), nn.Flatten())
         blocks = convnet.blocks(1, self.settings.filters, self.settings.pooling == "ceil", self.settings.last_norm)
         return nn.Sequential(convnet.Pixels(), blocks)
 
     def head(self) -> nn.Linear:
         width = self.settings.filters * (4 if self.settings.pooling == "ceil" else 1)
+        width = omniglot.SIZE**2 if self.settings.backbone == "pixels" else width
         return nn.Linear(width, self.characters * self.turns * self.sides)
 
     def augment(self, inputs: Tensor, targets: Tensor, random: torch.Generator) -> Batch:

@@ -224,6 +224,15 @@ def test_inside_the_users_own_job_it_keeps_to_the_allocation(launcher, slurm, tm
 
 
 @pytest.mark.slow
+def test_a_trial_that_spans_two_gpus_trains_in_two_processes(slurm, tmp_path):
+    sweep = toy(tmp_path, 1, 3, workers=1)
+    sweep.run("resources={gpus: 2, cpus: 2}")
+    finish(sweep, slurm, 1)
+    assert {(step.gpus, step.threads) for step in sweep.steps()} == {("0,1", 1)}
+    assert set(Counter(step[1:4] for step in sweep.steps()).values()) == {2}
+
+
+@pytest.mark.slow
 def test_the_example_sbatch_script(slurm, tmp_path):
     sweep = toy(tmp_path, 2, 20)
     line = ["sbatch", "--wait", ROOT / "deploy/sweep.sbatch", sweep.spec, "resources.gpus=1", "--dir", sweep.dir]
