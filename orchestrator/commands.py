@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator import results
 from orchestrator import status as statuses
 from orchestrator.errors import Refusal
+from orchestrator.slurm import queue
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader
 
@@ -39,7 +40,7 @@ def best(arguments: Namespace) -> int:
 def logs(arguments: Namespace) -> None:
     reader = _open(arguments)
     for path in sorted(reader.folder.logs.glob("*.log"), key=lambda path: path.stat().st_mtime):
-        if text := statuses.queue.tail(path, arguments.lines):
+        if text := queue.tail(path, arguments.lines):
             print(f"==> {path} <==\n{text}\n")
     by_traceback: dict[str, list[str]] = {}
     for trial in reader.state.trials.values():
@@ -51,7 +52,6 @@ def logs(arguments: Namespace) -> None:
 
 def cancel(arguments: Namespace) -> None:
     from orchestrator import launch, processes
-    from orchestrator.slurm import queue
     from orchestrator.supervisor import set_phase
 
     reader = _open(arguments)

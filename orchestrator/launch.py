@@ -8,6 +8,7 @@ from pathlib import Path
 from orchestrator import processes, status
 from orchestrator.cluster.placement import place
 from orchestrator.errors import Refusal
+from orchestrator.slurm import submit
 from orchestrator.spec.changes import differences
 from orchestrator.spec.load import load
 from orchestrator.spec.plan import Plan
@@ -53,8 +54,6 @@ def begin(plan: Plan, reader: Reader, retry: bool = False) -> None:
     if reader.live() or status.jobs_of(reader):
         raise AlreadyRunning
     if plan.placement.submitted:
-        from orchestrator.slurm import submit
-
         submit.check(plan, folder)
     folder.create()
     try:

@@ -3,7 +3,7 @@
 import json
 
 from orchestrator.search.halving import Halving
-from orchestrator.slurm import queue, submit
+from orchestrator.slurm import queue, scripts, submit
 from orchestrator.spec.plan import Plan
 from orchestrator.store.folder import Folder
 from orchestrator.tracking import address
@@ -37,8 +37,8 @@ def as_text(plan: Plan, folder: Folder) -> str:
             submit.check(plan, folder)
         else:
             lines.append("There is no sbatch here, so SLURM has not checked these scripts.")
-        for role in submit.roles(plan):
-            lines += ["", f"# The {role} job", submit.script(plan, folder, role)]
+        for role in scripts.roles(plan):
+            lines += ["", f"# The {role} job", scripts.script(plan, folder, role)]
         lines.append(_gpu_hours(plan))
     return "\n".join(lines)
 

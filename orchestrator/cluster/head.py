@@ -16,10 +16,6 @@ from trainables.files import write_text
 _CENSUS_SECONDS = 0.5
 
 
-class ClusterLost(Exception):
-    """One of Ray's own processes died. A new driver can carry on."""
-
-
 def advertised(folder: Folder) -> tuple[Path, str] | None:
     """The permit and the Ray address of the newest driver, while it wants workers."""
     for path in sorted(folder.run.glob("head-*.json"), reverse=True):
@@ -78,7 +74,7 @@ class Head:
             import ray
 
             if self.node and (service := ray_private.dead_service(self.node)):
-                raise ClusterLost(f"Ray's {service} died")
+                raise RuntimeError(f"Ray's {service} died")
             alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
             self._nodes = [Size(cpus=int(node.get("CPU", 0)), gpus=node.get("GPU", 0)) for node in alive]
             self._counted = time.monotonic()

@@ -78,7 +78,7 @@ def start_head(ip: str, temp: Path, cpus: int, gpus: float, memory: int) -> Any:
         while time.monotonic() < deadline and not node.get_gcs_client().get_all_node_info():
             time.sleep(0.02)
 
-    Node.start_ray_processes = start_and_load_tune  # type: ignore[assignment, method-assign]
+    Node.start_ray_processes = start_and_load_tune  # type: ignore[method-assign]
     ray.init(
         address="local",
         include_dashboard=False,

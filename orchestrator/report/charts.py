@@ -1,6 +1,7 @@
 """The report's charts, as Plotly figures."""
 
 import html
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -170,7 +171,9 @@ def importance(plan: Plan, state: State) -> list[Chart]:
     for rank, trial in enumerate(frozen):
         trial.value = state.sign * rank
     names = [name for name in plan.spec.space if any(name in trial.params for trial in frozen)]
-    shares = get_param_importances(translator.study(frozen), evaluator=PedAnovaImportanceEvaluator(), params=names)
+    # It warns of any variant that has a single trial, as `none` often does.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        shares = get_param_importances(translator.study(frozen), evaluator=PedAnovaImportanceEvaluator(), params=names)
     bars = {
         "type": "bar",
         "orientation": "h",

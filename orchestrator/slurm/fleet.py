@@ -7,7 +7,7 @@ import time
 from typing import Protocol
 
 from orchestrator.errors import Halt, Refusal
-from orchestrator.slurm import queue
+from orchestrator.slurm import queue, scripts, submit
 from orchestrator.spec.plan import Plan
 from orchestrator.store.journal import Writer
 
@@ -48,8 +48,6 @@ class Fleet:
         self.refusal = ""
 
     def tend(self, demand: int, slots: int) -> None:
-        from orchestrator.slurm import submit
-
         _check_budget(self.plan, self.journal)
         now, wanted = time.monotonic(), submit.workers_for(self.plan, demand)
         if (wanted, slots) != self.seen:
@@ -94,8 +92,6 @@ class Steps:
         self.advances, self.barren = journal.state.advances, 0
 
     def tend(self, demand: int, slots: int) -> None:
-        from orchestrator.slurm import submit
-
         _check_budget(self.plan, self.journal)
         if self.step and self.step.poll() is None:
             return
@@ -113,7 +109,7 @@ class Steps:
             "--export=ALL",
         )
         program = (
-            *submit.python(self.plan),
+            *scripts.python(self.plan),
             "-u",
             "-m",
             "orchestrator.slurm.worker",

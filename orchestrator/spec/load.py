@@ -1,10 +1,6 @@
 """Reads a spec and checks all that can be checked before anything starts."""
 
-import hashlib
-import importlib.metadata
-import inspect
 import itertools
-import subprocess
 import sys
 import typing
 from collections.abc import Sequence
@@ -17,6 +13,7 @@ from pydantic import ValidationError
 from orchestrator.errors import Refusal
 from orchestrator.spec.document import Document, Key, nearest
 from orchestrator.spec.plan import Plan, Traits
+from orchestrator.spec.provenance import code_version, imported_from
 from orchestrator.spec.schema import MAX_TRIALS, Range, Spec
 from orchestrator.spec.settings_check import Declared, SettingsCheck, explain
 from trainables.errors import DataError
@@ -61,8 +58,8 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Plan:
     document.refuse_if_wrong()
     plan.data = _inspect_data(document, plan, task)
     document.refuse_if_wrong()
-    plan.code = _code_version(task)
-    plan.own_code = _imported_from(Path(import_path)) if import_path else []
+    plan.code = code_version(task)
+    plan.own_code = imported_from(Path(import_path)) if import_path else []
     return plan
 
 
@@ -187,28 +184,3 @@ def _inspect_data(document: Document, plan: Plan, task: "type[Task]") -> dict[st
         for name, value in facts.items():
             found.setdefault(name, []).append(str(value))
     return {name: " | ".join(dict.fromkeys(values)) for name, values in found.items()}
-
-
-def _imported_from(folder: Path) -> list[str]:
-    names = set()
-    for name, module in list(sys.modules.items()):
-        file = Path(getattr(module, "__dict__", {}).get("__file__") or "/")
-        if (
-            file.is_relative_to(folder)
-            and (top := Path(file.relative_to(folder).parts[0])).stem == name.partition(".")[0]
-        ):
-            names.add(top.name)
-    return sorted(names - {"orchestrator", "trainables"})
-
-
-def _code_version(task: "type[Task]") -> str:
-    """The release, the task's git commit if it has one, and a hash that also shows uncommitted edits."""
-    source = Path(inspect.getfile(task))
-    hashed = hashlib.sha256(source.read_bytes())
-    for path in sorted(Path(sys.modules["trainables"].__path__[0]).rglob("*.py")):
-        hashed.update(path.read_bytes())
-    version = f"{importlib.metadata.version('sweep-orchestrator')}, source {hashed.hexdigest()[:12]}"
-    if any((folder / ".git").exists() for folder in source.parents) and "site-packages" not in source.parts:
-        commit = subprocess.run("git rev-parse HEAD", shell=True, cwd=source.parent, capture_output=True, text=True)
-        version += f", commit {commit.stdout.strip()}" if commit.returncode == 0 else ""
-    return version

@@ -12,9 +12,10 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator import processes, status
+from orchestrator import processes
 from orchestrator.cluster import machine
 from orchestrator.errors import Halt, Refusal
+from orchestrator.slurm.queue import tail
 from orchestrator.spec.plan import Plan
 from orchestrator.store.journal import Reader
 from orchestrator.tracking import address, view
@@ -58,7 +59,7 @@ def serve(reader: Reader, port: int, browse: bool) -> int:
         while server.poll() is None and not signals:
             signals.sleep(1)
         if not signals:
-            raise Halt(f"MLflow's server ended:\n{status.queue.tail(scratch / 'server.log', 15)}")
+            raise Halt(f"MLflow's server ended:\n{tail(scratch / 'server.log', 15)}")
     return 0
 
 

@@ -12,6 +12,7 @@ from tests.support.sweeps import ROOT
 
 BENCHMARKS = {
     "overhead": "overhead:against_stock_stacks",
+    "hydra": "overhead:against_hydra",
     "scale": "overhead:scale",
     "omniglot": "training:omniglot",
     "resnet": "training:resnet",

@@ -1,5 +1,6 @@
 """Whole commands on trials so small that the orchestration is most of the cost."""
 
+import importlib.util
 import math
 import os
 import sqlite3
@@ -74,6 +75,21 @@ def against_stock_stacks(scratch, _):
             f"**{min(peers[:2]) / ours:.1f}**",
             f"**{peers[2] / ours:.1f}**",
         )
+
+
+def against_hydra(scratch, _):
+    yield "Trials", "Ours", "Hydra's Optuna sweeper", "×"
+    if not importlib.util.find_spec("hydra"):
+        yield "not run: `pip install --pre hydra-optuna-sweeper`", "", "", ""
+        return
+    Sweep(scratch, xor(1), "first").run()
+    ours = timed(Sweep(scratch, xor(256)).run)
+    options = {"cwd": scratch, "env": os.environ | {"PYTHONPATH": str(ROOT)}}
+    sweeper = "n_trials=256", "n_jobs=1", "direction=maximize", "custom_search_space=tests.benchmarks.hydra_peer.space"
+    arguments = "--multirun", "hydra/sweeper=optuna", *(f"hydra.sweeper.{option}" for option in sweeper)
+    peer = timed(command, "tests.benchmarks.hydra_peer", *arguments, **options)
+    assert finished_runs(scratch / "mlflow.db") == 256
+    yield 256, f"{ours:.1f} s", f"{peer:.1f} s", f"**{peer / ours:.1f}**"
 
 
 def _watched(sweep):

@@ -49,9 +49,12 @@ def read_manifest(folder: Path, kind: str) -> Manifest | None:
         return None
     try:
         manifest = json.loads(path.read_bytes())
-        version, found = manifest["format"], manifest["kind"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise DataError(f"{path} is damaged, or not this program's: prepare the data again") from error
+    except ValueError as error:
+        raise DataError(f"{path} is damaged: prepare the data again") from error
+    # Raw data may come with a manifest of its own.
+    if not (isinstance(manifest, dict) and isinstance(manifest.get("format"), int) and "kind" in manifest):
+        return None
+    version, found = manifest["format"], manifest["kind"]
     if version > FORMAT:
         raise DataError(f"{folder} has data format {version} and this release reads {FORMAT}: upgrade it")
     if found != kind:

@@ -1,5 +1,13 @@
+import random
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator.outputs import write_outputs
 from orchestrator.report import seeds
 from orchestrator.report.findings import findings
+from orchestrator.store.tables import write_tables
+from orchestrator.tracking.runs import outdated
 from tests.support.inline import drive, open_planner, scripted
 
 
@@ -38,3 +46,42 @@ def test_seeds_are_summarised_in_pairs_with_their_boundaries(tmp_path):
     for chart in seeds.boundaries(planner.plan, planner.state):
         shares = chart.data[0]["z"]
         assert [shares[0][0], shares[0][-1], shares[-1][0], shares[-1][-1]] == [1, 0, 0, 1]
+
+
+DIMENSIONS = {
+    "penalty": [["none"], ["none", "sgm"], ["decay", "uniform", "weighted"]],
+    "lambda1": [
+        [0],
+        [0, 0.1, 1],
+        {"low": 1e-3, "high": 1e-3},
+        {"low": 0, "high": 1},
+        {"low": 1e-4, "high": 1, "log": True},
+    ],
+    "lambda2": [[0.1], {"low": 0, "high": 1, "step": 0.25}, {"low": 1e-4, "high": 1, "log": True, "points": 3}],
+    "hidden": [[8, 2], {"low": 1, "high": 9, "log": True}, {"low": 3, "high": 3}],
+    "offsets": [[True, False]],
+    "epochs": [{"low": 1, "high": 6}],
+    "seed": [[1, 2]],
+}
+SPACES = st.fixed_dictionaries({}, optional={name: st.sampled_from(forms) for name, forms in DIMENSIONS.items()})
+POINTS = [{"penalty": "uniform", "lambda1": 50, "hidden": 77}, {"lr": 0.5}, {"penalty": "none", "epochs": 1}]
+
+
+@given(
+    SPACES,
+    st.lists(st.sampled_from(POINTS)),
+    st.sampled_from([[1.0], [0.0, -1.0, 2.0], [None, 1.0], [None]]),
+    st.booleans(),
+)
+def test_any_sweep_ends_with_all_of_its_outputs(tmp_path_factory, space, include, scores, confirm):
+    spec = {"trainable": "regression", "trials": 24, "space": space, "include": include, "confirm": confirm, "pack": 4}
+    planner, source = open_planner(tmp_path_factory.mktemp("sweep"), spec), random.Random(0)
+    drive(planner, scripted(planner, lambda _, epoch: 1.0 if epoch == "test" else source.choice(scores)))
+    folder, state = planner.journal.folder, planner.state
+    write_outputs(folder, planner.plan, state)
+    write_tables(folder, state, live=False)
+    assert len(state.search) == planner.plan.total
+    assert len(outdated(planner.plan, state, state.trials, {}, live=False)) == len(state.trials) + 1
+    assert folder.report.read_text().count("<td>trial-") >= len(state.search)
+    assert folder.best.exists() == bool(state.ranked())
+    folder.report.unlink()

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 
 from orchestrator.cluster.placement import place
 from orchestrator.errors import Refusal
-from orchestrator.slurm import submit
+from orchestrator.slurm import scripts
 from orchestrator.spec import units
 from orchestrator.spec.json_schema import json_schema
 from orchestrator.spec.load import load
@@ -165,7 +165,7 @@ def test_a_site_profile_lies_under_the_spec(read, tmp_path):
 def test_every_example_profile_gives_job_scripts(profile, read, tmp_path):
     plan = read(CLEAN, f"slurm.profile={profile}")
     plan.placement = place(plan, local=False)
-    script = submit.script(plan, Folder(tmp_path), submit.roles(plan)[-1])
+    script = scripts.script(plan, Folder(tmp_path), scripts.roles(plan)[-1])
     flags = [line.partition("=")[0] for line in script.splitlines() if line.startswith("#SBATCH")]
     assert f"--partition={plan.spec.slurm.partition}" in script
     assert len(flags) == len(set(flags))

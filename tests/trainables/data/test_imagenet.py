@@ -102,6 +102,7 @@ def cluttered(source, out):
         "train/n00000002/notes.txt",
     ):
         images.write(out / name, b"clutter")
+    images.write(out / "manifest.json", b'{"format": "someone else\'s"}')
     for path, suffix in zip(out.glob("train/n00000003/*"), (".jpg", ".JPG", ".Jpeg"), strict=False):
         path.rename(path.with_suffix(suffix))
     return out
