@@ -5,7 +5,7 @@ from typing import Any
 from orchestrator.store.folder import Folder
 from orchestrator.store.state import State
 
-_CONTROLS = {"none": "no penalty", "decay": "weight decay on the last layer alone"}
+_CONTROLS = {"none": "training with no penalty", "decay": "weight decay on the last layer alone"}
 
 
 def describe(params: dict[str, Any]) -> str:
@@ -56,7 +56,7 @@ def sentences(state: State) -> list[str]:
         span(confirmed["validation"]) + f" on {confirmed['seeds']} fresh seeds" if confirmed else f"{trial.score:.4g}"
     )
     lines = [
-        _headline(verdict),
+        _headline(verdict, state.plan["spec"]["test"] == "all"),
         f"Winner: {trial.id}, {describe(verdict['params'])}.",
         f"Validation {objective}: {validation}.",
     ]
@@ -78,10 +78,12 @@ def sentences(state: State) -> list[str]:
     return lines
 
 
-def _headline(verdict: dict[str, Any]) -> str:
+def _headline(verdict: dict[str, Any], fixed_comparison: bool) -> str:
     if not verdict["confirmed"]:
         if verdict["candidates"]:
             return "Not confirmed: every candidate failed or diverged on some fresh seed."
+        if fixed_comparison:
+            return "A fixed comparison: the report has its means across seeds. The top single run is partly luck."
         return "Not confirmed: this is the top score on one seed, and is partly luck. Add confirm=on to check it."
     if verdict["confirmed"]["penalty"] == "none":
         return "No evidence of a gain: on fresh seeds, training with no penalty did best."
@@ -91,5 +93,5 @@ def _headline(verdict: dict[str, Any]) -> str:
     if not beaten["none"]:
         return "No evidence of a gain: on test, the winner is not clearly better than training with no penalty."
     if not beaten.get("decay", True):
-        return "The winner beats no penalty, but there is no evidence of a gain over weight decay alone."
+        return "The winner beats training with no penalty, but there is no evidence of a gain over weight decay."
     return f"The gain is real: on fresh seeds, the winner beats {' and '.join(map(_CONTROLS.__getitem__, beaten))}."

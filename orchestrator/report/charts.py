@@ -1,6 +1,7 @@
 """The report's charts, as Plotly figures."""
 
 import html
+import random
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -124,8 +125,8 @@ def curves(plan: Plan, state: State, metric: str, title: str, log: bool = False)
     if not trials:
         return []
     if len(trials) > _MOST_CURVES:
-        title += f" ({_MOST_CURVES} of {len(trials):,} trials, evenly spaced)"
-        trials = [trials[index * len(trials) // _MOST_CURVES] for index in range(_MOST_CURVES)]
+        title += f" ({_MOST_CURVES} of {len(trials):,} trials, chosen at random)"
+        trials = random.Random(0).sample(trials, _MOST_CURVES)
     lines = [
         (variant, group, {"color": COLOURS[variant], "width": 1}) for variant, group in by_variant(plan, trials).items()
     ]
