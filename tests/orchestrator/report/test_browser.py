@@ -72,6 +72,10 @@ def test_the_report_works_offline_and_keeps_text_as_text(finished, page, tmp_pat
 def test_the_winner_and_its_balance_are_a_few_clicks_away_in_a_copied_folder(finished, page, tmp_path):
     copy = shutil.copytree(finished.dir, tmp_path / "on a 100% laptop?")
     ranked = finished.state().ranked()
+
+    def tied_with(trial):
+        return re.compile("|".join(other.id for other in ranked if other.score == trial.score))
+
     with ui(copy) as (url, said):
         assert "ssh -N -L" in said
         assert page.request.get(f"{url.partition('/#')[0]}/ajax-api/3.0/mlflow/assistant/config").status == 404
@@ -80,11 +84,12 @@ def test_the_winner_and_its_balance_are_a_few_clicks_away_in_a_copied_folder(fin
         page.locator('[data-component-id="mlflow.assistant.chat_panel.close"]').click()
         names = page.locator('.ag-row a[href*="/runs/"]')
         first = page.locator('.ag-row[row-index="0"] a[href*="/runs/"]').first
-        expect(first).to_contain_text(ranked[0].id)
+        expect(first).to_contain_text(tied_with(ranked[0]))
         picture(page, "mlflow-runs")
         page.get_by_role("columnheader").filter(has_text="objective").last.click()
-        expect(first).to_contain_text(ranked[-1].id)
+        expect(first).to_contain_text(tied_with(ranked[-1]))
         page.get_by_role("columnheader").filter(has_text="objective").last.click()
+        expect(first).to_contain_text(tied_with(ranked[0]))
         balanced = next(trial for trial in ranked if "balance/ratio" in trial.history[-1][2])
         names.filter(has_text=balanced.id).click()
         page.get_by_role("tab", name="Model metrics").click()

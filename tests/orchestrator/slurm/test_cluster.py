@@ -185,7 +185,7 @@ def test_drained_nodes_are_no_reason_to_refuse_but_a_limit_that_is_never_met_is(
 
 def test_any_flag_can_be_changed_or_dropped(slurm, tmp_path):
     flags = {"signal": None, "requeue": None, "gpus-per-node": 2, "--mail_type": "END", "exclusive": True}
-    preview = toy(tmp_path, 1, 1, flags=flags, constraint=None).run("--dry-run").stdout
+    preview = toy(tmp_path, 1, 1, flags=flags, cpus=2).run("--dry-run").stdout
     head, worker = preview.split("# The worker job")
     assert all(flag in worker for flag in ("--gpus-per-node=2", "--mail-type=END", "--exclusive\n"))
     assert not any(flag in worker for flag in ("--signal", "--requeue", "--gres", "wckey"))
