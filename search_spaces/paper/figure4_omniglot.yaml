@@ -7,4 +7,4 @@ space:
   last_norm: [false, true]
   penalty: [none, uniform]
   seed: [0, 1, 2]
-settings: {lambda1: 1e-4, lambda2: 1e-4, augment: 0, validation_alphabets: 0, epochs: 5}
+settings: {lambda1: 1e-4, lambda2: 1e-4, augment: 0, validation_alphabets: 0, epochs: 20}
