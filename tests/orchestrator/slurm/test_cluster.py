@@ -199,6 +199,13 @@ def test_jobs_that_keep_failing_stop_the_sweep_with_the_reason(slurm, tmp_path):
     assert "no_such_module_system" in sweep.run("--wait", "slurm.head.setup=null", code=1).stderr
 
 
+def test_the_cap_on_gpu_hours_stops_the_sweep_and_its_jobs(slurm, tmp_path):
+    sweep = toy(tmp_path, 1, 5000, gpus=2, cpus=1, max_gpu_hours=10 / 3600)
+    assert "raise slurm.max_gpu_hours" in sweep.run("resources={gpus: 1, cpus: 1}", "--wait", code=1).stderr
+    assert 10 <= sweep.state().gpu_seconds < 20
+    wait_for(lambda: not slurm.jobs())
+
+
 def test_one_allocation_of_two_nodes(slurm, tmp_path):
     sweep = toy(tmp_path, 2, 20, layout="single", workers=2, gpus=1, cpus=2)
     sweep.run()
