@@ -3,6 +3,7 @@
 import math
 import re
 import tempfile
+from contextlib import suppress
 from typing import Any
 
 from submitit.core.utils import FailedJobError, FailedSubmissionError
@@ -101,9 +102,11 @@ def start(plan: Plan, folder: Folder) -> None:
         # The head goes last, so that it finds the workers in the queue and adds none.
         for role in ["worker"] * workers + ["head"]:
             submit(plan, folder, role)
-        for job in queue.jobs(folder):
-            if job.state == "PENDING" and _NEVER_STARTS.search(job.where):
-                raise _refusal(plan, job.role, f"it was queued, but can never start: {job.where}")
+        # The jobs are queued whether or not squeue answers.
+        with suppress(queue.Unanswered):
+            for job in queue.jobs(folder):
+                if job.state == "PENDING" and _NEVER_STARTS.search(job.where):
+                    raise _refusal(plan, job.role, f"it was queued, but can never start: {job.where}")
     except Refusal:
         queue.cancel_all(folder)
         raise

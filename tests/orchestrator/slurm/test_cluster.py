@@ -183,6 +183,14 @@ def test_drained_nodes_are_no_reason_to_refuse_but_a_limit_that_is_never_met_is(
         slurm("scontrol", "update", "node=n[1-3]", "state=resume")
 
 
+def test_jobs_stand_when_squeue_gives_no_answer_after_their_submission(slurm, tmp_path):
+    sweep, squeue = toy(tmp_path, 1, 1, workers=1, flags={"hold": True}), tmp_path / "squeue"
+    squeue.write_text("#!/bin/sh\necho 'Socket timed out' >&2\nexit 1\n")
+    squeue.chmod(0o755)
+    sweep.run(env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert sorted(job.role for job in slurm.jobs()) == ["head", "worker"]
+
+
 def test_any_flag_can_be_changed_or_dropped(slurm, tmp_path):
     flags = {"signal": None, "requeue": None, "gpus-per-node": 2, "--mail_type": "END", "exclusive": True}
     preview = toy(tmp_path, 1, 1, flags=flags, cpus=2).run("--dry-run").stdout
