@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import tempfile
 from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,21 @@ def test_a_server_on_postgresql_gets_what_the_embedded_store_has_and_no_file_get
     assert SECRET not in json.dumps([printed, found])
     holders = [path for path in sweep.dir.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
     assert [(path.name, path.stat().st_mode & 0o077) for path in holders] == [("tracking-uri", 0)]
+
+
+def test_the_shared_server_has_no_assistant_and_answers_only_to_its_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_SERVER_ALLOWED_HOSTS", "tracker.example:5000")
+    port = free_port()
+
+    def answer(host, path):
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", path, headers={"Host": host})
+            return connection.getresponse().status
+
+    with mlflow_server(tmp_path, port):
+        assert answer("tracker.example:5000", "/") == 200
+        assert answer("other.example:5000", "/") == 403
+        assert answer("tracker.example:5000", "/ajax-api/3.0/mlflow/assistant/config") == 404
 
 
 def test_training_does_not_wait_for_a_server_that_hangs(tmp_path):
