@@ -16,7 +16,7 @@ LAST_CUT_SHARE = 0.75
 class Halving:
     def __init__(self, plan: Plan, trials: Iterable[Trial]) -> None:
         self.pruner = plan.spec.pruner
-        self.sign = 1 if plan.traits.maximize else -1
+        self.sign = plan.traits.sign
         shortest = plan.fixed["epochs"]
         if searched := plan.space.dimensions.get("epochs"):
             shortest = min(searched.given) if isinstance(searched.given, list) else searched.given.low

@@ -103,7 +103,7 @@ class Sampler:
 
     def _standing(self, trial: Trial) -> tuple[float, float]:
         """How far a trial got, and then how well it did there."""
-        sign = 1 if self.plan.traits.maximize else -1
+        sign = self.plan.traits.sign
         if trial.state == "complete":
             return math.inf, sign * (trial.score or 0.0)
         if trial.state in ("diverged", "failed") or not trial.rungs:

@@ -30,6 +30,10 @@ class Traits(BaseModel):
     integers: list[str]
     paths: list[str]
 
+    @property
+    def sign(self) -> int:
+        return 1 if self.maximize else -1
+
 
 class Size(BaseModel):
     model_config = ConfigDict(defer_build=True)

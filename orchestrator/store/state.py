@@ -93,9 +93,7 @@ class State:
 
     def ranked(self) -> list[Trial]:
         """Complete search trials, best first."""
-        sign = self.sign
-        complete = (trial for trial in self.search if trial.state == "complete")
-        return sorted(complete, key=lambda trial: -sign * (trial.score or 0.0))
+        return sorted((trial for trial in self.search if trial.state == "complete"), key=self.merit, reverse=True)
 
     def merit(self, trial: Trial) -> tuple[float, ...]:
         """Higher is better: complete trials by score, then pruned ones by how far they got, then the rest."""
