@@ -71,6 +71,7 @@ def write_report(folder: Folder, plan: Plan, state: State, live: bool) -> None:
     sections = {
         "The penalty's strength": charts.landscapes(plan, state),
         "Training": [
+            *seeds.mean_curves(plan, state),
             *charts.curves(plan, state, objective, "Learning curves"),
             *charts.curves(
                 plan, state, "balance/ratio", "Lemma 1's balance, which is 1 at a stationary point", log=True

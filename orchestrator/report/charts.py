@@ -135,7 +135,7 @@ def curves(plan: Plan, state: State, metric: str, title: str, log: bool = False)
     data: list[Trace] = []
     for name, group, line in lines:
         # One trace per variant, broken between trials, draws far faster than one per trial.
-        rows = [row for t in group for row in [*((e, m.get(metric), t.id) for e, _, m in _thinned(t)), (None,) * 3]]
+        rows = [row for t in group for row in [*((e, m.get(metric), t.id) for e, _, m in thinned(t)), (None,) * 3]]
         x, y, text = zip(*rows, strict=True)
         mode = "lines" if any(len(trial.history) > 1 for trial in group) else "markers"
         faint = 1 if name == "winner" or len(trials) < 12 else 0.45
@@ -157,7 +157,7 @@ def curves(plan: Plan, state: State, metric: str, title: str, log: bool = False)
     return [Chart(title, data, layout)]
 
 
-def _thinned(trial: Trial, most: int = 100) -> list[tuple[int, float, dict[str, float]]]:
+def thinned(trial: Trial, most: int = 100) -> list[tuple[int, float, dict[str, float]]]:
     return trial.history[:: -(-len(trial.history) // most)][:-1] + trial.history[-1:]
 
 

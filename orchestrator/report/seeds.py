@@ -1,16 +1,18 @@
-"""For a sweep that repeats configurations over seeds: a table of means, and decision boundaries."""
+"""For a sweep that repeats configurations over seeds: a table of means, mean curves and decision boundaries."""
 
+import html
 from typing import Any
 
 import numpy as np
 
-from orchestrator.report.charts import Chart
+from orchestrator.report.charts import Chart, axes, thinned
 from orchestrator.results import describe
 from orchestrator.search.verdict import interval
 from orchestrator.spec.plan import Plan
 from orchestrator.store.state import State, Trial
 
-_MOST_PICTURES = 12
+# More configurations than this are left to the table.
+_MOST_DRAWN = 12
 
 
 def _configurations(plan: Plan, trials: list[Trial]) -> dict[str, dict[int, Trial]]:
@@ -59,6 +61,20 @@ def table(plan: Plan, state: State) -> dict[str, Any]:
     }
 
 
+def mean_curves(plan: Plan, state: State) -> list[Chart]:
+    groups = [runs for runs in _configurations(plan, state.search).values() if len(runs) > 1]
+    if not 0 < len(groups) <= _MOST_DRAWN:
+        return []
+    metric, data = f"validation/{plan.traits.objective}", []
+    for runs in groups:
+        epochs = list(zip(*map(thinned, runs.values()), strict=True))
+        found = [interval([metrics[metric] for _, _, metrics in rows]) for rows in epochs]
+        bars = {"array": [point["high"] - point["mean"] for point in found], "thickness": 1, "width": 0}
+        points = {"x": [rows[0][0] for rows in epochs], "y": [point["mean"] for point in found]}
+        data.append({"name": html.escape(_label(runs)), "error_y": bars, "marker": {"size": 4}, **points})
+    return [Chart("Means across seeds, with 95% intervals", data, axes("epoch", metric))]
+
+
 def boundaries(plan: Plan, state: State) -> list[Chart]:
     charts = []
     for runs in _configurations(plan, [trial for trial in state.trials.values() if trial.picture]).values():
@@ -71,4 +87,4 @@ def boundaries(plan: Plan, state: State) -> list[Chart]:
         charts.append(
             Chart(f"{_label(runs)}: share of {len(runs)} seeds that predict class 1", [shares | colours], layout)
         )
-    return charts if len(charts) <= _MOST_PICTURES else []
+    return charts if len(charts) <= _MOST_DRAWN else []

@@ -1,5 +1,6 @@
 import random
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,6 +47,18 @@ def test_seeds_are_summarised_in_pairs_with_their_boundaries(tmp_path):
     for chart in seeds.boundaries(planner.plan, planner.state):
         shares = chart.data[0]["z"]
         assert [shares[0][0], shares[0][-1], shares[-1][0], shares[-1][-1]] == [1, 0, 0, 1]
+
+
+def test_each_configuration_has_a_curve_of_its_own_mean(tmp_path):
+    spec = {"space": {"hidden": [10, 20], "seed": [1, 2, 3]}, "settings": {"epochs": 2}}
+    _, planner = explained(tmp_path, spec, lambda s, epoch: s["hidden"] * (1 + (epoch == 2)) + s["seed"])
+    (chart,) = seeds.mean_curves(planner.plan, planner.state)
+    assert {line["name"]: (line["x"], line["y"]) for line in chart.data} == {
+        "hidden=10": ([1, 2], [12, 22]),
+        "hidden=20": ([1, 2], [22, 42]),
+    }
+    # Student's t for two degrees of freedom, over √3.
+    assert chart.data[0]["error_y"]["array"] == pytest.approx([4.303 / 3**0.5] * 2, abs=1e-3)
 
 
 DIMENSIONS = {
