@@ -102,5 +102,9 @@ def _optimizer(network: Network, settings: Settings) -> torch.optim.Optimizer:
         for decays in (True, False)
     ]
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, settings.lr, settings.momentum, fused=True)
+        sgd = torch.optim.SGD(groups, settings.lr, settings.momentum, fused=True)
+        # Fused SGD leaves its momentum uninitialised if loss scaling skips the first step, as it often does.
+        for value in parameters.values() if settings.momentum else ():
+            sgd.state[value]["momentum_buffer"] = torch.zeros_like(value)
+        return sgd
     return torch.optim.Adam(groups, settings.lr, (settings.momentum, 0.999), fused=True)
