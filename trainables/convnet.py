@@ -33,15 +33,19 @@ class Pixels(nn.Module):
         return torch.addcmul(self.shift, images, self.scale).to(memory_format=torch.channels_last)
 
 
+def block(inputs: int, filters: int, round_up: bool, norm: bool = True) -> list[nn.Module]:
+    """Convolution, batch normalisation, ReLU and 2 × 2 max-pooling."""
+    return [
+        nn.Conv2d(inputs, filters, 3, padding=1, bias=not norm),
+        nn.BatchNorm2d(filters) if norm else nn.Identity(),
+        # Pooling commutes with ReLU, which then has a quarter of the work.
+        nn.MaxPool2d(2, ceil_mode=round_up),
+        nn.ReLU(inplace=True),
+    ]
+
+
 def blocks(channels: int, filters: int, round_up: bool = False, last_norm: bool = True) -> nn.Sequential:
-    """Four of convolution, batch normalisation, ReLU and 2 × 2 max-pooling."""
     layers: list[nn.Module] = []
     for inputs, norm in zip((channels, filters, filters, filters), (True, True, True, last_norm), strict=True):
-        layers += [
-            nn.Conv2d(inputs, filters, 3, padding=1, bias=not norm),
-            nn.BatchNorm2d(filters) if norm else nn.Identity(),
-            # Pooling commutes with ReLU, which then has a quarter of the work.
-            nn.MaxPool2d(2, ceil_mode=round_up),
-            nn.ReLU(inplace=True),
-        ]
+        layers += block(inputs, filters, round_up, norm)
     return nn.Sequential(*layers, nn.Flatten())

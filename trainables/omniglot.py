@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from trainables import augment, convnet, oneshot
+from trainables import augment, convnet, oneshot, resnet
 from trainables.data import omniglot
 from trainables.errors import DataError
 from trainables.network import Network
@@ -22,9 +22,11 @@ class OmniglotSettings(oneshot.OneShotSettings, convnet.ImageSettings):
     lr: float = 3e-3
     epochs: int = 20
     data: Path | None = setting(None, "Omniglot as downloaded or prepared; fetched when not given")
-    backbone: Literal["conv4", "pixels"] = setting("conv4", "`pixels` is the baseline: φ is the image itself")
-    filters: int = setting(128, "Filters in each of the four blocks", ge=1, le=4096)
-    pooling: Literal["floor", "ceil"] = setting("floor", "`ceil` keeps odd edges: φ has 4 × filters entries")
+    backbone: Literal["conv4", "resnet9", "pixels"] = setting(
+        "conv4", "`conv4` is the paper's network; under `pixels` φ is the image itself"
+    )
+    filters: int = setting(128, "Filters in each block of `conv4`, or in the first stage of `resnet9`", ge=1, le=4096)
+    pooling: Literal["floor", "ceil"] = setting("floor", "`ceil` keeps odd edges in `conv4`: φ has 4 × filters entries")
     augment: float = setting(1.0, "Strength of random affine distortion; 0 is none", ge=0, le=5)
     rotations: bool = setting(False, "Treat quarter turns of a character as new classes")
     mirrors: bool = setting(False, "Treat the mirror image of a character as a new class")
@@ -88,13 +90,19 @@ class Omniglot(TensorTask):
     def features(self) -> nn.Module:
         if self.settings.backbone == "pixels":
             return nn.Sequential(convnet.Pixels(), nn.Flatten())
+        if self.settings.backbone == "resnet9":
+            return resnet.for_omniglot(self.settings.filters, self.settings.last_norm)
         blocks = convnet.blocks(1, self.settings.filters, self.settings.pooling == "ceil", self.settings.last_norm)
         return nn.Sequential(convnet.Pixels(), blocks)
 
     def head(self) -> nn.Linear:
-        width = self.settings.filters * (4 if self.settings.pooling == "ceil" else 1)
-        width = omniglot.SIZE**2 if self.settings.backbone == "pixels" else width
-        return nn.Linear(width, self.characters * self.turns * self.sides)
+        filters = self.settings.filters
+        widths = {
+            "conv4": filters * (4 if self.settings.pooling == "ceil" else 1),
+            "resnet9": 4 * filters,
+            "pixels": omniglot.SIZE**2,
+        }
+        return nn.Linear(widths[self.settings.backbone], self.characters * self.turns * self.sides)
 
     def augment(self, inputs: Tensor, targets: Tensor, random: torch.Generator) -> Batch:
         if not self.settings.augment and self.turns * self.sides == 1:
@@ -109,7 +117,9 @@ class Omniglot(TensorTask):
         settings = self.settings
         images, labels = self.tensors(split)
         labels = labels.cpu()
-        embeddings = network.embed_all(images, 64)
+        # A CPU is fastest when a batch fits its cache, and a GPU when there are few calls.
+        at_once = 512 if self.hardware.cuda else 64
+        embeddings = network.embed_all(images, at_once)
         metrics = oneshot.score(embeddings, oneshot.draw(labels, settings.episodes), settings.distance)
         if split == "test":
             alphabets = self.subset(split).alphabets
@@ -120,7 +130,7 @@ class Omniglot(TensorTask):
                 # Each class of a run has two drawings: the training one, then the test one.
                 pairs = self.drawings.subset("runs", runs).images.to(self.hardware.device)
                 episodes = oneshot.Episodes(*torch.arange(len(pairs)).view(len(runs), -1, 2).unbind(-1))
-                metrics |= oneshot.score(network.embed_all(pairs, 64), episodes, settings.distance, "lake_runs")
+                metrics |= oneshot.score(network.embed_all(pairs, at_once), episodes, settings.distance, "lake_runs")
         return metrics
 
     def read_image(self, path: Path) -> Tensor:

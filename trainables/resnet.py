@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from torch import nn
 
-from trainables.convnet import Pixels
+from trainables.convnet import Pixels, block
 
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -13,8 +13,8 @@ def width(depth: int) -> int:
     return 2048 if depth >= 50 else 512
 
 
-def _drop_last_norm(block: nn.Module) -> None:
-    setattr(block, "bn3" if hasattr(block, "bn3") else "bn2", nn.Identity())
+def _drop_last_norm(residual: nn.Module) -> None:
+    setattr(residual, "bn3" if hasattr(residual, "bn3") else "bn2", nn.Identity())
 
 
 def for_imagenet(depth: int, last_norm: bool = True) -> nn.Sequential:
@@ -42,6 +42,18 @@ def for_cifar(filters: int, last_norm: bool) -> nn.Sequential:
     for narrow, wide in ((filters, 2 * filters), (2 * filters, 4 * filters)):
         shortcut = nn.Sequential(nn.Conv2d(narrow, wide, 1, 2, bias=False), nn.BatchNorm2d(wide))
         layers += [BasicBlock(narrow, wide, 2, shortcut), BasicBlock(wide, wide), BasicBlock(wide, wide)]
+    if not last_norm:
+        _drop_last_norm(layers[-1])
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def for_omniglot(filters: int, last_norm: bool) -> nn.Sequential:
+    """Nine convolutions. Each stage pools before its residual block, which then costs a quarter as much."""
+    from torchvision.models.resnet import BasicBlock
+
+    layers: list[nn.Module] = [Pixels()]
+    for narrow, wide in ((1, filters), (filters, 2 * filters), (2 * filters, 4 * filters)):
+        layers += [*block(narrow, wide, round_up=True), BasicBlock(wide, wide)]
     if not last_norm:
         _drop_last_norm(layers[-1])
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())

@@ -6,42 +6,17 @@ import pytest
 import torch
 from torch import nn
 
+from tests.support.packs import OlderCard, assignment, resumed, train
 from tests.support.sweeps import SUPPORT
 from trainables import checkpoint
 from trainables.hardware import CPU
 from trainables.learner import Solo
-from trainables.messages import Assignment, Member
 from trainables.pack import Pack
 from trainables.ranks import Ranks
 from trainables.registry import BUILT_IN, load_task
-from trainables.worker import Worker
 
 TASKS = [*BUILT_IN, "toy:Toy"]
 SUBJECT = {"penalty": "weighted", "lambda1": 0.01, "lambda2": 0.02, "weight_decay": 0.01}
-
-
-def assignment(task, members, folder, **options):
-    members = [Member(name, settings) for name, settings in members.items()]
-    return Assignment(task, members, members[0].settings["epochs"], folder / task.replace(":", ""), **options)
-
-
-def train(job, worker=None, stop=lambda: False):
-    """Each member's metrics by epoch, who diverged, and the last report."""
-    worker, curves, diverged = worker or Worker(CPU), {member.id: {} for member in job.members}, set()
-    while True:
-        report = worker.advance(job, stop)
-        assert hasattr(report, "outcomes"), report.traceback
-        for name, outcome in report.outcomes.items():
-            curves[name] |= {epoch: metrics for epoch, _, metrics in outcome.epochs}
-            diverged |= {name} if outcome.diverged else set()
-        if report.done:
-            return curves, diverged, report
-
-
-def resumed(job, report):
-    members = [dataclasses.replace(m, checkpoint=job.checkpoint_stem.with_name(report.checkpoint)) for m in job.members]
-    stem = job.checkpoint_stem.with_name(report.checkpoint[:40] + "r")
-    return dataclasses.replace(job, members=members, epoch=report.epoch, step=report.step, checkpoint_stem=stem)
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -118,6 +93,32 @@ def test_regression_reaches_the_closed_form(offsets, tmp_path):
     assert found["theory/closed_form_gap"] < 1e-3
     assert found["balance/ratio"] == pytest.approx(1, abs=1e-3)
     assert (found["theory/feature_offset"] < 1e-2) == offsets
+
+
+@pytest.mark.parametrize("pooling", ["floor", "ceil"])
+@pytest.mark.parametrize(("backbone", "norms"), [("conv4", 4), ("resnet9", 9)])
+def test_an_omniglot_backbone_learns_and_last_norm_drops_one_layer(backbone, norms, pooling, small_tasks, tmp_path):
+    for last_norm in (True, False):
+        settings = small_tasks["omniglot"] | {"backbone": backbone, "pooling": pooling, "last_norm": last_norm}
+        settings |= {"epochs": 5, "lr": 0.02, "rotations": False, "augment": 0}
+        curves, _, report = train(assignment("omniglot", {"trial": settings}, tmp_path))
+        assert curves["trial"][5]["train/loss"] < curves["trial"][1]["train/loss"]
+        weights = checkpoint.load(tmp_path / report.checkpoint)["trial"]["network"]
+        assert sum(name.endswith("running_mean") for name in weights) == norms - (not last_norm)
+
+
+def test_sgd_has_no_momentum_after_a_first_step_that_loss_scaling_skipped():
+    task_type = load_task("toy:Toy")
+    task = task_type(task_type.settings_type(optimizer="sgd", lambda1=1e4), OlderCard(CPU.device))
+    learner = Solo(task, task.settings)
+    # This fills memory that is never written with NaN.
+    torch.use_deterministic_algorithms(True)
+    try:
+        learner.step(*next(task.batches(0, 0)), 0, 1.0)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert learner.scaler.get_scale() < 2**16
+    assert [state["momentum_buffer"].count_nonzero() for state in learner.optimizer.state.values()] == [0] * 6
 
 
 def test_a_new_trial_does_not_recompile():
