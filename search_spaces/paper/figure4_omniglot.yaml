@@ -7,4 +7,5 @@ space:
   last_norm: [false, true]
   penalty: [none, uniform]
   seed: [0, 1, 2]
-settings: {lambda1: 1e-4, lambda2: 1e-4, augment: 0, validation_alphabets: 0, epochs: 20}
+# Validation alphabets stay held out, so that the curves show how fast each learns to generalise.
+settings: {lambda1: 1e-4, lambda2: 1e-4, augment: 0, epochs: 20}
