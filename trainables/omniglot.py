@@ -30,9 +30,20 @@ class OmniglotSettings(oneshot.OneShotSettings, convnet.ImageSettings):
     augment: float = setting(1.0, "Strength of random affine distortion; 0 is none", ge=0, le=5)
     rotations: bool = setting(False, "Treat quarter turns of a character as new classes")
     mirrors: bool = setting(False, "Treat the mirror image of a character as a new class")
+    every_turn: bool = setting(False, "Outside training, join the features of a drawing's four quarter turns")
     validation_alphabets: int = setting(
         5, "Background alphabets held out for the objective; with 0 it is measured on training ones", ge=0
     )
+
+
+class EveryTurn(nn.Sequential):
+    """Outside training, the features of the upright drawing are followed by those of its three turns."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        embed = super().forward
+        if self.training:
+            return embed(images)
+        return torch.cat([embed(images.rot90(turn, (-2, -1))) for turn in range(4)], -1)
 
 
 class Omniglot(TensorTask):
@@ -88,6 +99,9 @@ class Omniglot(TensorTask):
         return 2 if self.settings.mirrors else 1
 
     def features(self) -> nn.Module:
+        return EveryTurn(*self._backbone()) if self.settings.every_turn else self._backbone()
+
+    def _backbone(self) -> nn.Sequential:
         if self.settings.backbone == "pixels":
             return nn.Sequential(convnet.Pixels(), nn.Flatten())
         if self.settings.backbone == "resnet9":
@@ -120,7 +134,10 @@ class Omniglot(TensorTask):
         # A CPU is fastest when a batch fits its cache, and a GPU when there are few calls.
         at_once = 512 if self.hardware.cuda else 64
         embeddings = network.embed_all(images, at_once)
-        metrics = oneshot.score(embeddings, oneshot.draw(labels, settings.episodes), settings.distance)
+        across = oneshot.draw(labels, settings.episodes)
+        metrics = oneshot.score(embeddings, across, settings.distance)
+        if settings.every_turn:
+            metrics |= oneshot.score(embeddings[:, : network.head.in_features], across, settings.distance, "upright")
         if split == "test":
             alphabets = self.subset(split).alphabets
             if any(len(labels[alphabets == one].unique()) >= oneshot.WAYS for one in alphabets.unique()):

@@ -107,6 +107,23 @@ def test_an_omniglot_backbone_learns_and_last_norm_drops_one_layer(backbone, nor
         assert sum(name.endswith("running_mean") for name in weights) == norms - (not last_norm)
 
 
+def test_every_turn_changes_the_embedding_and_leaves_training_alone(small_tasks, tmp_path):
+    settings = small_tasks["omniglot"] | {"epochs": 2}
+    plain, turned = (
+        train(assignment("omniglot", {"trial": settings | {"every_turn": on}}, tmp_path))[0]["trial"][2]
+        for on in (False, True)
+    )
+    assert [turned[name] for name in ("train/loss", "norm/features", "validation/upright")] == [
+        plain[name] for name in ("train/loss", "norm/features", "validation/accuracy")
+    ]
+    task_type = load_task("omniglot")
+    features = task_type(task_type.settings_type(filters=8, every_turn=True)).features().eval()
+    images = torch.randint(256, (3, 1, 28, 28), generator=torch.Generator().manual_seed(0))
+    assert torch.allclose(features(images.rot90(1, (2, 3))), features(images).roll(-8, 1), atol=1e-6)
+    assert features(images).shape == (3, 32)
+    assert not torch.allclose(features(images)[:, :8], features(images)[:, 8:16], atol=1e-6)
+
+
 def test_sgd_has_no_momentum_after_a_first_step_that_loss_scaling_skipped():
     task_type = load_task("toy:Toy")
     task = task_type(task_type.settings_type(optimizer="sgd", lambda1=1e4), OlderCard(CPU.device))
