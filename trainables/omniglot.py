@@ -113,7 +113,7 @@ class Omniglot(TensorTask):
         filters = self.settings.filters
         widths = {
             "conv4": filters * (4 if self.settings.pooling == "ceil" else 1),
-            "resnet9": 4 * filters,
+            "resnet9": 16 * filters,
             "pixels": omniglot.SIZE**2,
         }
         return nn.Linear(widths[self.settings.backbone], self.characters * self.turns * self.sides)

@@ -56,4 +56,5 @@ def for_omniglot(filters: int, last_norm: bool) -> nn.Sequential:
         layers += [*block(narrow, wide, round_up=True), BasicBlock(wide, wide)]
     if not last_norm:
         _drop_last_norm(layers[-1])
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    # A 2 × 2 grid, where a global average would lose which part of the drawing holds which stroke.
+    return nn.Sequential(*layers, nn.AvgPool2d(2), nn.Flatten())
