@@ -34,6 +34,8 @@ class Chart:
     title: str
     data: list[Trace]
     layout: dict[str, Any] = field(default_factory=dict)
+    #: Long names take a row of the legend each, and the chart grows to hold them.
+    legend_rows: int = 1
 
 
 def axes(x: str, y: str, log_x: bool = False, log_y: bool = False) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def mean_curves(plan: Plan, state: State) -> list[Chart]:
         bars = {"array": [point["high"] - point["mean"] for point in found], "thickness": 1, "width": 0}
         points = {"x": [rows[0][0] for rows in epochs], "y": [point["mean"] for point in found]}
         data.append({"name": html.escape(_label(runs)), "error_y": bars, "marker": {"size": 4}, **points})
-    return [Chart("Means across seeds, with 95% intervals", data, axes("epoch", metric))]
+    return [Chart("Means across seeds, with 95% intervals", data, axes("epoch", metric), legend_rows=len(data))]
 
 
 def boundaries(plan: Plan, state: State) -> list[Chart]:
