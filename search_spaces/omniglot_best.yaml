@@ -1,11 +1,10 @@
-# The winner of omniglot_recipe.yaml, trained for longer on all background alphabets, beside its control.
+# The winner of omniglot_recipe.yaml, trained for longer on all background alphabets, over three seeds.
 trainable: omniglot
 sampler: grid
 pruner: none
 test: all
 space:
-  penalty: [uniform, none]
   seed: [0, 1, 2]
 settings:
-  {lambda1: 1e-2, lambda2: 5e-5, lr: 5e-3, augment: 1, rotations: true, every_turn: true, pooling: ceil,
+  {penalty: uniform, lambda1: 1e-2, lambda2: 5e-5, lr: 5e-3, augment: 1, rotations: true, pooling: ceil,
    distance: cosine, validation_alphabets: 0, epochs: 28}
