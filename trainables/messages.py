@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-#: Names a folder on a worker's node. A training process keeps a BUSY file there while it works, and
-#: stops at a checkpoint when DRAIN appears.
+#: Names a folder on a worker's node. A training process leaves a STARTED file there, keeps a BUSY file while
+#: it works, and stops at a checkpoint when DRAIN appears.
 NODE_FOLDER = "ORCHESTRATOR_NODE_FOLDER"
-BUSY, DRAIN = "busy", "drain"
+STARTED, BUSY, DRAIN = "started", "busy", "drain"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ray import tune
 
-from trainables.messages import BUSY, DRAIN, NODE_FOLDER, Assignment, Failure, Report
+from trainables.messages import BUSY, DRAIN, NODE_FOLDER, STARTED, Assignment, Failure, Report
 from trainables.startup import collect_seldom
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ class PackTrainable(tune.Trainable):
         self.worker: Worker | Ranks | None = None
         self.node = Path(os.environ[NODE_FOLDER]) if NODE_FOLDER in os.environ else None
         self.checked = 0.0
+        if self.node:
+            (self.node / f"{STARTED}-{os.getpid()}").touch()
         if folder := self.assignment.log_folder:
             with (folder / f"trainer-{socket.gethostname()}-{os.getpid()}.log").open("a") as log:
                 os.dup2(log.fileno(), 1)

@@ -12,7 +12,7 @@ from orchestrator.cluster import head, machine, ray_private
 from orchestrator.spec.plan import Plan, Size
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader
-from trainables.messages import BUSY, DRAIN, NODE_FOLDER
+from trainables.messages import BUSY, DRAIN, NODE_FOLDER, STARTED
 
 #: Exit codes.
 HEAD_GONE, IDLE = 0, 10
@@ -35,6 +35,13 @@ def _busy(temp: Path) -> bool:
     return any(psutil.pid_exists(int(path.name.partition("-")[2])) for path in temp.glob(f"{BUSY}-*"))
 
 
+def _starting(temp: Path, births: dict[int, float], longest: float) -> bool:
+    """On a shared file system, a trainer's imports can take longer than the worker's patience."""
+    return any(
+        time.time() - born < longest and not (temp / f"{STARTED}-{pid}").exists() for pid, born in births.items()
+    )
+
+
 def serve(folder: Folder, temp: Path) -> int:
     finish = processes.obey_parent()
     plan = Plan.model_validate(Reader(folder).state.plan)
@@ -48,19 +55,21 @@ def serve(folder: Folder, temp: Path) -> int:
     node = ray_private.start_worker(address, ip, temp, size.cpus, size.gpus, machine.memory())
     print(f"joined {address} with {size.cpus} CPUs and {size.gpus:g} GPUs", flush=True)
     patience = slurm.idle * 60 if slurm and plan.placement.mode == "jobs" else float("inf")
-    active = probed = time.monotonic()
+    active = needed = probed = time.monotonic()
     misses, draining = 0, False
     try:
         while misses < 3 and not ray_private.dead_service(node):
             now = time.monotonic()
             if _busy(temp):
-                active = now
+                active = needed = now
             if draining and now - active > _SETTLE_SECONDS:
                 return HEAD_GONE if permit not in folder.run.iterdir() or finish.is_set() else IDLE
             if now - probed > 1:
                 probed, misses = now, 0 if machine.answers(address) else misses + 1
                 draining |= permit not in folder.run.iterdir()
-            draining |= finish.is_set() or now - active > patience
+                if needed < now and _starting(temp, ray_private.worker_births(node), plan.spec.stall_timeout * 60):
+                    needed = now
+            draining |= finish.is_set() or now - needed > patience
             if draining:
                 (temp / DRAIN).touch()
             time.sleep(_POLL_SECONDS)

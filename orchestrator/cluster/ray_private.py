@@ -3,6 +3,7 @@
 import importlib
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -110,6 +111,18 @@ def start_worker(address: str, ip: str, temp: Path, cpus: int, gpus: float, memo
 
 def dead_service(node: Any) -> str | None:
     return next((name for name, _ in node.dead_processes() if name in ("gcs_server", "raylet")), None)
+
+
+def worker_births(node: Any) -> dict[int, float]:
+    """When each process that Ray has spawned for an actor began, by pid. Its own agents have no job id."""
+    births = {}
+    for raylet in (process for name, process in node.live_processes() if name == "raylet"):
+        with suppress(psutil.Error):
+            for child in psutil.Process(raylet.pid).children():
+                with suppress(psutil.Error):
+                    if "RAY_JOB_ID" in child.environ():
+                        births[child.pid] = child.create_time()
+    return births
 
 
 def kill_actor(trial: Any) -> None:

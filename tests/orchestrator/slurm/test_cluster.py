@@ -134,6 +134,14 @@ def test_the_warning_checkpoints_at_once_and_a_lost_head_is_replaced(slurm, tmp_
     finish(sweep, slurm, 1)
 
 
+def test_a_worker_is_not_idle_while_its_trainer_is_slow_to_start(slurm, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os, time\ntime.sleep(6 * ('RAY_JOB_ID' in os.environ))")
+    sweep = toy(tmp_path, 1, 2, workers=1, idle="3s", setup=[f"export PYTHONPATH={tmp_path}:$PYTHONPATH"])
+    sweep.run()
+    finish(sweep, slurm, 1)
+    assert len(list((sweep.dir / "logs").glob("worker-*.log"))) == 1
+
+
 def test_cancelling_one_sweep_leaves_its_neighbour_and_idle_workers_leave(slurm, tmp_path):
     together = {"flags": {"nodelist": "n1"}, "head": {"cpus": 1, "flags": {"nodelist": "n2"}}}
     doomed, spared = (
