@@ -113,10 +113,15 @@ def dead_service(node: Any) -> str | None:
     return next((name for name, _ in node.dead_processes() if name in ("gcs_server", "raylet")), None)
 
 
+def _raylets(node: Any) -> list[Any]:
+    """The node's raylet, or nothing once it has died."""
+    return [process for name, process in node.live_processes() if name == "raylet"]
+
+
 def worker_births(node: Any) -> dict[int, float]:
     """When each process that Ray has spawned for an actor began, by pid. Its own agents have no job id."""
     births = {}
-    for raylet in (process for name, process in node.live_processes() if name == "raylet"):
+    for raylet in _raylets(node):
         with suppress(psutil.Error):
             for child in psutil.Process(raylet.pid).children():
                 with suppress(psutil.Error):
@@ -150,8 +155,7 @@ def kill_services(node: Any) -> None:
 
 def stop_worker(node: Any) -> None:
     """A raylet that is asked to stop tells the head, which otherwise takes many seconds to notice."""
-    for name, process in node.live_processes():
-        if name == "raylet":
-            process.terminate()
-            psutil.wait_procs([psutil.Process(process.pid)], timeout=2)
+    for raylet in _raylets(node):
+        raylet.terminate()
+        psutil.wait_procs([psutil.Process(raylet.pid)], timeout=2)
     kill_services(node)
