@@ -24,7 +24,10 @@ def parser() -> argparse.ArgumentParser:
     retry.add_argument("--wait", action="store_true", help="follow a submitted sweep to its end")
     retry.add_argument("--local", action="store_true", help="ignore the slurm section")
     add("report", "write DIR/report.html from what is known now")
-    ui = add("ui", "open MLflow on the sweep's runs")
+    export = add("export", "print the table for a paper: configurations, means, intervals and seeds")
+    export.add_argument("--format", choices=["csv", "markdown", "latex"], default="markdown")
+    ui = add("ui", "open MLflow on the runs of one or more sweeps", on_sweep=False)
+    ui.add_argument("dirs", type=Path, nargs="+", metavar="DIR", help="a sweep's folder")
     ui.add_argument("--port", type=int, default=0, help="default: any free one")
     ui.add_argument("--no-browser", action="store_true")
     prepare = add("prepare", "convert a data set into the form that trials read", on_sweep=False)
@@ -41,9 +44,10 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int | None:
     arguments = parser().parse_args()
-    from orchestrator.cli import commands
+    from orchestrator.cli import commands, results
 
-    return getattr(commands, arguments.command)(arguments)
+    shows_results = arguments.command in ("best", "report", "export", "ui")
+    return getattr(results if shows_results else commands, arguments.command)(arguments)
 
 
 if __name__ == "__main__":

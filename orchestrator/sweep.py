@@ -15,6 +15,7 @@ def main() -> int:
     parser.add_argument("--json", action="store_true", help="with --dry-run: print the resolved spec")
     parser.add_argument("--local", action="store_true", help="ignore the slurm section")
     parser.add_argument("--wait", action="store_true", help="follow a submitted sweep to its end")
+    parser.add_argument("--keep-results", action="store_true", help="continue although your code has changed")
     arguments = parser.parse_intermixed_args()
     if arguments.json and not arguments.dry_run:
         parser.error("--json goes with --dry-run")
@@ -27,7 +28,7 @@ def main() -> int:
     from orchestrator.cli import follow, preview
     from orchestrator.lifecycle import launch
 
-    plan, reader = launch.prepare(arguments.spec, arguments.overrides, arguments.dir, arguments.local)
+    plan, reader = launch.prepare(arguments.spec, arguments.overrides, arguments.dir, arguments.local, arguments.keep_results)
     if not arguments.dry_run:
         return follow.run(plan, reader, arguments.wait, standby=standby)
     print(preview.as_json(plan) if arguments.json else preview.as_text(plan, reader.folder))

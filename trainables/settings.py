@@ -44,6 +44,7 @@ class Settings:
     lambda2: float = setting(1e-4, "Strength of the last layer's weight term", ge=0)
     epochs: int = setting(10, "Length of a full trial; metrics are recorded after each", ge=1, le=100_000)
     seed: int = setting(0, "Seeds the weights, the data order and augmentation", ge=0, lt=2**32)
+    weights_seed: int | None = setting(None, "Seeds the initial weights, in place of `seed`", ge=0, lt=2**32)
     optimizer: Literal["adam", "sgd"] = setting("adam", "Optimiser")
     lr: float = setting(1e-3, "Peak learning rate", gt=0)
     momentum: float = setting(0.9, "SGD's momentum, or Adam's first beta", ge=0, lt=1)
@@ -77,6 +78,10 @@ class Settings:
             setattr(cls, name, declared)
             repaired |= {name} if declarer is not cls else set()
         cls.__annotations__, cls._repaired = own, frozenset(repaired)
+
+    @property
+    def initial_seed(self) -> int:
+        return self.seed if self.weights_seed is None else self.weights_seed
 
     def strength(self, name: str) -> float:
         """The value of `lambda1` or `lambda2`, or 0 where the variant has no such term."""

@@ -30,7 +30,7 @@ class Task(ABC):
     objective: ClassVar[str] = "accuracy"
     maximize: ClassVar[bool] = True
     #: Settings that may differ between the trials of a pack.
-    free: ClassVar[frozenset[str]] = frozenset({"penalty", "lambda1", "lambda2", "lr", "weight_decay"})
+    free: ClassVar[frozenset[str]] = frozenset({"penalty", "lambda1", "lambda2", "lr", "weight_decay", "weights_seed"})
     #: Whether the layers accept parameters with a leading dimension, so that a pack is one model.
     stacked: ClassVar[bool] = False
     max_pack: ClassVar[int] = 1

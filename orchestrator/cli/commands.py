@@ -6,7 +6,6 @@ from argparse import Namespace
 from orchestrator.cli import text
 from orchestrator.errors import Refusal
 from orchestrator.lifecycle import status as statuses
-from orchestrator.search import results
 from orchestrator.slurm import queue
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader
@@ -20,19 +19,6 @@ def status(arguments: Namespace) -> None:
     reader = _open(arguments)
     found = statuses.status(reader, statuses.known_jobs(reader))
     print(json.dumps(found, indent=2) if arguments.json else text.as_text(found))
-
-
-def best(arguments: Namespace) -> int:
-    reader = _open(arguments)
-    found = results.best(reader.folder, reader.state)
-    lines = results.sentences(reader.state)
-    if arguments.json:
-        empty = {"params": None, "objective": None, "mlflow_run_id": None, "partial": True, "verdict": lines}
-        print(json.dumps(found or empty, indent=2))
-    else:
-        labels = {"mlflow_run_id": "MLflow run", "spec": "Spec", "model": "MLflow model"}
-        print("\n".join(lines + [f"{label}: {found[key]}" for key, label in labels.items() if found and found[key]]))
-    return 0 if found else 1
 
 
 def logs(arguments: Namespace) -> None:
@@ -76,26 +62,6 @@ def retry(arguments: Namespace) -> int:
         print("No trial has failed.")
         return 0
     return follow.run(launch.stored_plan(reader, arguments.local), reader, arguments.wait, retry=True)
-
-
-def report(arguments: Namespace) -> None:
-    from orchestrator.outputs.report.build import write_report
-    from orchestrator.outputs.study import write_study
-
-    reader = _open(arguments, metrics=True)
-    plan = reader.state.plan
-    try:
-        write_report(reader.folder, plan, reader.state, reader.live())
-        write_study(reader.folder.study, plan, reader.state)
-    except OSError as error:
-        raise Refusal(f"cannot write to {reader.folder.path}: {error.strerror}. Copy the folder first") from error
-    print(results.sentences(reader.state)[0], reader.folder.report, sep="\n")
-
-
-def ui(arguments: Namespace) -> int:
-    from orchestrator.tracking.ui import serve
-
-    return serve(_open(arguments), arguments.port, not arguments.no_browser)
 
 
 def prepare(arguments: Namespace) -> None:

@@ -26,7 +26,7 @@ class AlreadyRunning(Exception):
     """Another command or job has the sweep."""
 
 
-def prepare(spec: Path, overrides: Sequence[str], directory: Path | None, local: bool) -> tuple[Plan, Reader]:
+def prepare(spec: Path, overrides: Sequence[str], directory: Path | None, local: bool, keep_results: bool = False) -> tuple[Plan, Reader]:
     """Check everything, and write nothing."""
 
     @functools.cache

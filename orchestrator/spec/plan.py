@@ -59,6 +59,10 @@ class Plan(BaseModel):
     #: What `Task.inspect` said of the data and its split.
     data: Params = {}
     code: str = ""
+    #: A digest of each file of the user's code, which comments and formatting do not change.
+    sources: dict[str, str] = {}
+    #: The files that have changed since the first results, which were kept all the same.
+    changed_sources: list[str] = []
     #: The folder that holds a user's own trainable.
     import_path: str | None = None
     #: The modules and packages in that folder that it imports.

@@ -55,7 +55,7 @@ class Learner(ABC):
 
 class Solo(Learner):
     def __init__(self, task: Task, settings: Settings) -> None:
-        super().__init__([settings], task.network(settings.seed))
+        super().__init__([settings], task.network(settings.initial_seed))
         self.hardware = hardware = task.hardware
         self.optimizer = _optimizer(self.network, settings)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=self.network.half_dtype == torch.float16)

@@ -21,11 +21,11 @@ _ROW_MULTIPLE = 64
 
 class Stack(Learner):
     def __init__(self, task: Task, members: Sequence[Settings]) -> None:
-        by_seed = {seed: task.network(seed) for seed in {member.seed for member in members}}
-        network = by_seed[members[0].seed]
+        by_seed = {seed: task.network(seed) for seed in {member.initial_seed for member in members}}
+        network = by_seed[members[0].initial_seed]
         self.shapes = {name: value.shape for name, value in network.named_parameters()}
         self.sizes = [shape.numel() for shape in self.shapes.values()]
-        rows = [torch.nn.utils.parameters_to_vector(by_seed[member.seed].parameters()) for member in members]
+        rows = [torch.nn.utils.parameters_to_vector(by_seed[member.initial_seed].parameters()) for member in members]
         padding = -sum(self.sizes) % _ROW_MULTIPLE
         self.weights = torch.nn.functional.pad(torch.stack(rows).detach(), (0, padding))
         self.gradients, self.update, self.decay = self.weights.new_zeros(3, *self.weights.shape)
