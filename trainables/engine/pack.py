@@ -66,6 +66,8 @@ class PackLoop:
         self.alive = set(settings)
         self.batches: Iterator[Batch] | None = None
         self.checkpoints = 0
+        #: Examples trained so far, summed over the members, and seconds spent waiting for batches.
+        self.examples, self.waited = 0, 0.0
         self.objective = assignment.objective or Objective(f"validation/{task.objective}")
         load = functools.cache(checkpoint.load)
         states = {m.id: load(m.checkpoint)[m.id] for m in assignment.members if m.checkpoint}
@@ -106,8 +108,11 @@ class PackLoop:
         # With several processes, or a GPU, a check is a wait; otherwise it is nearly free.
         interval = _STEPS_PER_CHECK if self.hardware.cuda or self.task.stacked else 1
         while True:
+            asked = time.monotonic()
             self.batches = self.batches or self.task.batches(self.epoch, self.step)
             inputs, targets = next(self.batches)
+            self.waited += time.monotonic() - asked
+            self.examples += len(targets) * self.hardware.world * len(self.alive)
             number = self.epoch * per_epoch + self.step
             rate = rate_at(settings, number, settings.epochs * per_epoch)
             for learner in self.learners:
