@@ -5,6 +5,8 @@ from pathlib import Path
 
 from orchestrator.cli import exits
 
+_TRIAL = "such as 3, trial-0003 or confirm-0001"
+
 
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(prog="python -m orchestrator", description=__doc__)
@@ -16,11 +18,19 @@ def parser() -> argparse.ArgumentParser:
             command.add_argument("dir", type=Path, metavar="DIR", help="the sweep's folder")
         return command
 
-    add("status", "show the trials, the leaders, failures and jobs").add_argument("--json", action="store_true")
+    add("status", "show the trials, the leaders, the slots, failures and jobs").add_argument(
+        "--json", action="store_true"
+    )
     add("best", "show the winner and the verdict").add_argument("--json", action="store_true")
-    add("logs", "show the end of each log, and failed trials' tracebacks").add_argument("--lines", type=int, default=30)
-    add("cancel", "stop the sweep and its jobs; the sweep command continues it")
-    retry = add("retry", "run the failed trials again")
+    show = add("show", "show a trial's settings, curve, node, failures and weights")
+    show.add_argument("trial", metavar="TRIAL", help=_TRIAL)
+    show.add_argument("--json", action="store_true")
+    logs = add("logs", "show a trial's output; or the end of each log, and failed trials' tracebacks")
+    logs.add_argument("--lines", type=int, help="default: all of a trial's, and 30 of each other log")
+    cancel = add("cancel", "end a trial; or stop the sweep and its jobs, until the sweep command continues it")
+    retry = add("retry", "run the failed trials again, or one that failed or was cancelled")
+    for command in (logs, cancel, retry):
+        command.add_argument("trial", nargs="?", metavar="TRIAL", help=_TRIAL)
     retry.add_argument("--wait", action="store_true", help="follow a submitted sweep to its end")
     retry.add_argument("--local", action="store_true", help="ignore the slurm section")
     add("report", "write DIR/report.html from what is known now")

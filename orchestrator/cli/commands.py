@@ -9,9 +9,10 @@ from orchestrator.lifecycle import status as statuses
 from orchestrator.slurm import queue
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader
+from trainables.runtime.trial_log import log_path
 
 
-def _open(arguments: Namespace, metrics: bool = False) -> Reader:
+def _open(arguments: Namespace, metrics: bool | str = False) -> Reader:
     return statuses.open_sweep(Folder.open(arguments.dir), metrics)
 
 
@@ -21,10 +22,33 @@ def status(arguments: Namespace) -> None:
     print(json.dumps(found, indent=2) if arguments.json else text.as_text(found))
 
 
+def show(arguments: Namespace) -> None:
+    from orchestrator.cli import trial_text
+    from orchestrator.lifecycle import trial as trials
+
+    reader = _open(arguments, trials.full_name(arguments.trial))
+    found = trials.facts(reader, trials.find(reader.state, arguments.trial))
+    print(json.dumps(found, indent=2) if arguments.json else trial_text.as_text(found, reader.state.plan))
+
+
+def _trial_log(reader: Reader, given: str, lines: int | None) -> None:
+    from orchestrator.lifecycle import trial as trials
+
+    trial = trials.find(reader.state, given)
+    path = log_path(reader.folder.logs, trial.id)
+    printed = queue.tail(path, lines) if path.exists() else ""
+    print(printed or f"{trial.id} has printed nothing.")
+    if trial.error and trial.error not in printed:
+        print(f"It failed: {trial.error}")
+
+
 def logs(arguments: Namespace) -> None:
     reader = _open(arguments)
+    if arguments.trial is not None:
+        _trial_log(reader, arguments.trial, arguments.lines)
+        return
     for path in sorted(reader.folder.logs.glob("*.log"), key=lambda path: path.stat().st_mtime):
-        if end := queue.tail(path, arguments.lines):
+        if end := queue.tail(path, 30 if arguments.lines is None else arguments.lines):
             print(f"==> {path} <==\n{end}\n")
     by_traceback: dict[str, list[str]] = {}
     for trial in reader.state.trials.values():
@@ -36,10 +60,14 @@ def logs(arguments: Namespace) -> None:
 
 def cancel(arguments: Namespace) -> None:
     from orchestrator.lifecycle import launch
+    from orchestrator.lifecycle import trial as trials
     from orchestrator.lifecycle.supervise import set_phase
     from orchestrator.system import processes
 
     reader = _open(arguments)
+    if arguments.trial is not None:
+        print(trials.cancel(reader, trials.find(reader.state, arguments.trial)))
+        return
     jobs = statuses.jobs_of(reader)
     if not (jobs or reader.live()):
         print("The sweep is not running.")
@@ -56,8 +84,13 @@ def cancel(arguments: Namespace) -> None:
 def retry(arguments: Namespace) -> int:
     from orchestrator.cli import follow
     from orchestrator.lifecycle import launch
+    from orchestrator.lifecycle import trial as trials
 
     reader = _open(arguments)
+    if arguments.trial is not None:
+        trial, plan = trials.find(reader.state, arguments.trial), launch.stored_plan(reader, arguments.local)
+        trials.restore(reader, trial)
+        return follow.run(plan, reader, arguments.wait)
     if reader.state.phase != "failed" and not any(trial.state == "failed" for trial in reader.state.trials.values()):
         print("No trial has failed.")
         return 0

@@ -9,6 +9,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
+from rich.text import Text
 
 from orchestrator.cli import text
 from orchestrator.cli.exits import say
@@ -28,7 +29,8 @@ def panel(found: Status) -> RenderableType:
     notes = [*filter(None, [found["reason"]]), *text.trouble_lines(found), *text.job_lines(found)]
     bar = Table.grid()
     bar.add_row(ProgressBar(total if found["total"] else None, done, width=60))
-    return Group(text.headline(found), bar, table, *notes)
+    workers = (Text(line, no_wrap=True) for line in text.worker_lines(found["workers"]))
+    return Group(text.headline(found), bar, table, *workers, *text.starved_lines(found["workers"]), *notes)
 
 
 @contextmanager
@@ -40,6 +42,7 @@ def display(read: Callable[[], Status]) -> Iterator[Callable[[], None]]:
             yield lambda: live.update(panel(read()), refresh=True)
         return
     started, printed, last = time.monotonic(), 0.0, None
+    starved: set[str] = set()
 
     def line() -> None:
         nonlocal printed, last
@@ -53,6 +56,10 @@ def display(read: Callable[[], Status]) -> Iterator[Callable[[], None]]:
             best = "".join(f"; best {one['objective']:.4f} ({one['trial']})" for one in found["leaders"][:1])
             reason = f"; {found['reason']}" if found["reason"] else ""
             say(f"[{clock(now - started)}] {text.headline(found)}{best}{reason}")
+        # Said once for each slot.
+        if fresh := [one for one in found["workers"] if one["starved"] and one["slot"] not in starved]:
+            say(*text.starved_lines(fresh))
+            starved.update(one["slot"] for one in fresh)
         printed, last = now, news
 
     yield line

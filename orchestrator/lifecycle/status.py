@@ -4,6 +4,7 @@ from typing import Any
 
 from orchestrator.errors import Refusal
 from orchestrator.slurm import queue
+from orchestrator.store import telemetry
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader
 from orchestrator.store.state import UNFINISHED, State
@@ -82,6 +83,7 @@ def status(reader: Reader, jobs: list[queue.Job] | None) -> dict[str, Any]:
         ],
         "dropped_nodes": state.dropped,
         "damage": [str(damage) for damage in reader.damage],
+        "workers": list(map(vars, telemetry.current(reader.folder))) if live and state.phase == "running" else [],
         "jobs": [job._asdict() for job in jobs or []],
         "logs": str(reader.folder.logs),
     }
@@ -116,7 +118,7 @@ def seconds_left(state: State) -> float | None:
     return round(search + epochs * pace)
 
 
-def open_sweep(folder: Folder, metrics: bool = False) -> Reader:
+def open_sweep(folder: Folder, metrics: bool | str = False) -> Reader:
     reader = Reader(folder, metrics)
     if not reader.state.has_plan:
         raise Refusal(f"the sweep in {folder.path} never started: run its sweep command again")

@@ -16,7 +16,8 @@ from orchestrator.slurm import usage
 from orchestrator.slurm.job_pool import JobPool
 from orchestrator.slurm.pools import Needs, WorkerPool
 from orchestrator.slurm.srun_pool import SrunPool
-from orchestrator.store import events
+from orchestrator.store import cancellations, events, telemetry
+from orchestrator.store.state import UNFINISHED
 from orchestrator.tracking.client import Mirror
 from trainables.protocol import Assignment
 
@@ -49,8 +50,11 @@ class Training:
         self.tables_due = float(_TABLE_SECONDS)
         self.deadline = float("inf")
         self.advances, self.drops_at_advance = self.state.advances, len(self.state.excluded)
+        self.telemetry = telemetry.Recorder(self.folder)
 
     def run(self) -> None:
+        self.telemetry.record([], self.clock, self.state.seconds)
+        self._cancel_requested()
         self.head.start(with_workers=self.pool is not None)
         # Only now may Ray be imported: it reads its settings when it is.
         from orchestrator.ray_cluster import slots
@@ -74,6 +78,9 @@ class Training:
     def tick(self, slots: "Slots") -> bool:
         self._keep_time()
         self.journal.check()
+        if self.telemetry.is_due(self.clock):
+            self.telemetry.record(slots.workers(), self.clock, self.state.seconds)
+            self._cancel_requested()
         if self.stop.is_set():
             self.head.withdraw()
             self.deadline = min(self.deadline, self.clock + GRACE_SECONDS)
@@ -81,6 +88,12 @@ class Training:
         if not self.planner.concluded:
             self._tend_nodes(slots)
         return not self.planner.concluded
+
+    def _cancel_requested(self) -> None:
+        for name in cancellations.requested(self.folder):
+            if (trial := self.state.trials.get(name)) and trial.state in UNFINISHED:
+                self.planner.cancel(trial)
+            cancellations.withdraw(self.folder, name)
 
     def _keep_time(self) -> None:
         now, state = time.monotonic(), self.state

@@ -4,6 +4,7 @@ Tune's own state is disposable: the journal holds the sweep.
 """
 
 import functools
+import itertools
 import logging
 import threading
 from collections import Counter
@@ -20,6 +21,9 @@ from orchestrator.errors import Halt
 from orchestrator.ray_cluster import ray_private
 from orchestrator.search.planner import Planner
 from orchestrator.search.queue import Pack
+from orchestrator.store import events
+from orchestrator.store.telemetry import Worker
+from trainables.engine.telemetry import Reading
 from trainables.engine.tune import SlotTrainable
 from trainables.protocol import Assignment, Failure, Place, Reply, Report, SlotSetup
 
@@ -62,6 +66,7 @@ class _Slot:
     worked: float = 0.0
     #: Whether it last asked for work and got none.
     unfed: bool = False
+    worker: Worker | None = None
 
 
 def _leaving_on_error(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -103,12 +108,25 @@ class Slots:
         refused = self._unfed() if self.planner.waiting or self.planner.undrawn() else 0
         return len(self.slots) < min(present, self.planner.demand(expected) + refused)
 
-    def on_reply(self, name: str, actor: Any, place: Place, reply: Reply) -> None:
+    def workers(self) -> list[Worker]:
+        return sorted((slot.worker for slot in self.slots.values() if slot.worker), key=lambda worker: worker.slot)
+
+    def _free_name(self, node: str) -> str:
+        taken = {worker.slot for worker in self.workers()}
+        return next(name for number in itertools.count() if (name := f"{node}/{number}") not in taken)
+
+    def on_reply(self, name: str, actor: Any, place: Place, reply: Reply, reading: Reading) -> None:
         slot, planner = self.slots[name], self.planner
+        label = slot.worker.slot if slot.worker else self._free_name(place.node)
+        slot.worker = Worker(**vars(reading), slot=label, node=place.node)
         slot.place, slot.actor, slot.heard, self.stillborn = place, actor, self.host.clock, 0
         slot.worked = slot.worked or slot.heard
         planner.faults.join(place)
-        if reply == "idle" and slot.pack is None:
+        if slot.pack and slot.pack not in planner.running:
+            # Its trials have been cancelled.
+            slot.pack = None
+            actor.assign.remote(None)
+        elif reply == "idle" and slot.pack is None:
             present, expected = self.host.capacity()
             slot.pack = planner.next_pack(expected, place) if present else None
             slot.unfed = slot.pack is None
@@ -121,11 +139,18 @@ class Slots:
             slot.worked = slot.heard
             if isinstance(reply, Failure):
                 pack, slot.pack = slot.pack, None
-                planner.failure(pack, reply, self.host.stop.is_set())
+                self._fail(pack, reply)
             elif isinstance(reply, Report) and planner.report(slot.pack, reply):
                 slot.pack = None
                 if not reply.done:
                     actor.assign.remote(None)
+
+    def _fail(self, pack: Pack, failure: Failure) -> None:
+        stopping = self.host.stop.is_set()
+        if not (stopping and failure.cause == "preempted"):
+            trials = [trial.id for trial in pack.trials]
+            self.planner.journal.record(events.Setback(trials, pack.place.node, failure.cause, failure.message))
+        self.planner.failure(pack, failure, stopping)
 
     def on_loss(self, name: str, error: str) -> None:
         """Users' code runs in a slot's children, so the loss of the slot itself is never a trial's fault."""
@@ -137,14 +162,14 @@ class Slots:
                 raise Halt(f"no slot can start:\n{error}")
             return
         self.planner.faults.leave(slot.place)
-        if slot.pack:
+        if slot.pack and slot.pack in self.planner.running:
             first = slot.pack.trials[0]
             self.losses[first.id, first.furthest] += 1
             if self.losses[first.id, first.furthest] == MAX_LOSSES:
                 raise Halt(
                     f"{first.id} lost its slot {MAX_LOSSES} times and got no further: is the node out of memory?"
                 )
-            self.planner.failure(slot.pack, Failure("preempted", "a slot was lost, with its job or its node"))
+            self._fail(slot.pack, Failure("preempted", "a slot was lost, with its job or its node"))
 
     def tick(self) -> None:
         if not self.host.tick(self):
@@ -187,7 +212,8 @@ class _Listener(tune.Callback):
 
     @_leaving_on_error
     def on_trial_result(self, iteration: int, trials: list, trial: Any, result: dict, **_: Any) -> None:
-        self.slots.on_reply(trial.trial_id, ray_private.actor_of(trial), result.pop("place"), result.pop("reply"))
+        news = map(result.pop, ("place", "reply", "reading"))
+        self.slots.on_reply(trial.trial_id, ray_private.actor_of(trial), *news)
 
     @_leaving_on_error
     def on_trial_error(self, iteration: int, trials: list, trial: Any, **_: Any) -> None:

@@ -14,12 +14,12 @@ from orchestrator.spec.plan import Plan
 from orchestrator.store.folder import Folder
 
 POLL_SECONDS = 30
-ROLES = ("head", "worker")
+ROLES = ("head", "worker", "probe")
 _SITE_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _JOB_PREFIXES = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "SQUEUE_", "SCANCEL_", "SUBMITIT_", "PMI_", "PMIX_", "RAY_")
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "OMP_NUM_THREADS")
 # Sites wrap squeue in scripts that print banners, so only lines of this form are rows.
-_ROW = re.compile(r"^(\d+)\|sweep-\w+-(head|worker)\|([A-Z_]+)\|(.*)$", re.MULTILINE)
+_ROW = re.compile(r"^(\d+)\|sweep-\w+-(head|worker|probe)\|([A-Z_]+)\|(.*)$", re.MULTILINE)
 # Reasons for which a site that does not enforce its limits at submission keeps a job pending for ever.
 _NEVER_STARTS = re.compile(r"PartitionTimeLimit|(QOS|Assoc)Max\w+Per(Job|Node)|QOSMin")
 _HELD_BY_FAULT = re.compile(r"requeued held|JobHoldMaxRequeue")
@@ -125,9 +125,10 @@ def _holds_sweep(folder: Folder, sweep_id: str) -> bool:
         return False
 
 
-def tail(path: Path, lines: int) -> str:
+def tail(path: Path, lines: int | None) -> str:
+    """With None, all of the file."""
     with path.open(encoding="utf-8", errors="replace") as file:
-        return "".join(deque(file, max(0, lines))).rstrip()
+        return "".join(deque(file, lines and max(0, lines))).rstrip()
 
 
 def log_tail(folder: Folder, role: str, since: float = 0) -> str:

@@ -35,7 +35,7 @@ def roles(plan: Plan) -> list[str]:
 def job_options(plan: Plan, role: str) -> JobOptions:
     slurm, placement = plan.spec.slurm, plan.placement
     assert slurm
-    if role == "worker" or placement.mode == "single" or placement.head_trains:
+    if role != "head" or placement.mode == "single" or placement.head_trains:
         return slurm.model_copy(update={"cpus": placement.node.cpus, "gpus": int(placement.node.gpus)})
     shared = {name: value for name, value in slurm.flags.items() if name not in _WORKER_ONLY and "gpu" not in name}
     inherited = {name: getattr(slurm, name) for name in _HEAD_INHERITS}
@@ -54,7 +54,7 @@ def _flags(plan: Plan, folder: Folder, role: str) -> dict[str, Any]:
     flags = {
         "job-name": queue.job_name(folder, role),
         **{name: getattr(job, name) for name in ("partition", "account", "qos", "constraint", "time")},
-        "nodes": plan.placement.nodes if plan.placement.mode == "single" else 1,
+        "nodes": plan.placement.nodes if plan.placement.mode == "single" and role == "head" else 1,
         "ntasks-per-node": 1,
         "cpus-per-task": None if job.flags.get("cpus-per-gpu") else job.cpus,
         "gres": resources or None,
@@ -62,7 +62,7 @@ def _flags(plan: Plan, folder: Folder, role: str) -> dict[str, Any]:
         "requeue": None if job.flags.get("no-requeue") else True,
         "open-mode": "append",
         # B: sends it to the batch shell alone, which has become our Python.
-        "signal": f"B:USR2@{math.ceil(warning)}",
+        "signal": None if role == "probe" else f"B:USR2@{math.ceil(warning)}",
     }
     return flags | {name: None if value is False else value for name, value in job.flags.items()}
 

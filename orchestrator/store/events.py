@@ -15,7 +15,7 @@ from orchestrator.store.verdict import Verdict
 from trainables.protocol import Epoch, Params
 
 SweepState = Literal["queued", "running", "finished", "interrupted", "cancelled", "failed"]
-TrialState = Literal["pending", "running", "complete", "pruned", "diverged", "failed"]
+TrialState = Literal["pending", "running", "complete", "pruned", "diverged", "failed", "cancelled"]
 TrialKind = Literal["search", "include", "confirm"]
 #: Whose fault a failure is. Only the first marks a trial `failed`.
 Owner = Literal["trial", "process", "node", "storage", "scheduler"]
@@ -124,6 +124,16 @@ class Start(Event):
 
 
 @dataclass
+class Setback(Event):
+    """An attempt at these trials ended in a failure, whoever's fault it turns out to be."""
+
+    trials: list[str]
+    node: str
+    cause: str
+    message: str
+
+
+@dataclass
 class TrialEvent(Event):
     trial: str
 
@@ -171,6 +181,11 @@ class Fail(TrialEvent):
 
 
 @dataclass
+class Cancel(TrialEvent):
+    """The user has ended the trial."""
+
+
+@dataclass
 class Retry(TrialEvent):
     pass
 
@@ -187,8 +202,9 @@ class Test(TrialEvent):
     picture: list[str] | None = None
 
 
-_KINDS = Open, Close, Replan, Phase, Usage, Submit, Incident, Drop, Start, Create, Discard, Metrics, Restart, Progress
-_BY_NAME: dict[str, type[Event]] = {kind.__name__.lower(): kind for kind in (*_KINDS, Fail, Retry, Rewind, Test)}
+_OF_SWEEP = Open, Close, Replan, Phase, Usage, Submit, Incident, Drop, Start, Setback
+_OF_TRIAL = Create, Discard, Metrics, Restart, Progress, Fail, Cancel, Retry, Rewind, Test
+_BY_NAME: dict[str, type[Event]] = {kind.__name__.lower(): kind for kind in (*_OF_SWEEP, *_OF_TRIAL)}
 _BY_NAME |= {"plan": Launch, "verdict": Conclude}
 _NAMES = {kind: name for name, kind in _BY_NAME.items()}
 _READERS: dict[str, Any] = {"plan": Plan.model_validate, "verdict": Verdict.model_validate}

@@ -62,9 +62,11 @@ class Damage(NamedTuple):
 class Reader:
     """Follows a journal. Metrics are most of its bytes, and are only checked unless they are asked for."""
 
-    def __init__(self, folder: Folder, metrics: bool = False) -> None:
+    def __init__(self, folder: Folder, metrics: bool | str = False) -> None:
+        """`metrics` may name the one trial whose metrics are wanted."""
         self.folder = folder
-        self.metrics = metrics
+        self.metrics = metrics is True
+        self._wanted = f'"trial":"{metrics}"'.encode() if isinstance(metrics, str) else None
         self._reset()
         self.refresh()
 
@@ -123,7 +125,8 @@ class Reader:
 
     def _apply(self, line: bytes) -> bool:
         try:
-            if self.metrics or not line.startswith(_METRICS) or not events.verify(line):
+            wanted = self.metrics or (self._wanted and self._wanted in line)
+            if wanted or not line.startswith(_METRICS) or not events.verify(line):
                 self.state.apply(events.decode(line))
         except ValueError:
             return False

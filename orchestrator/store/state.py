@@ -13,6 +13,7 @@ from trainables.protocol import Epoch, Params
 
 TRIAL_STATES = typing.get_args(TrialState)
 UNFINISHED = ("pending", "running")
+_SETBACKS_KEPT = 10
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +48,8 @@ class Trial:
     error: str = ""
     traceback: str = ""
     retried: bool = False
+    #: The latest attempts that failed, oldest first.
+    setbacks: tuple[events.Setback, ...] = ()
     test: dict[str, float] | None = None
     picture: list[str] | None = None
 
@@ -144,6 +147,9 @@ class State:
         match event:
             case events.Start():
                 self._start(event)
+            case events.Setback():
+                for trial in filter(None, map(self.trials.get, event.trials)):
+                    trial.setbacks = (*trial.setbacks, event)[-_SETBACKS_KEPT:]
             case events.Open():
                 self.generation, self.owner, self.closed = event.generation, event.owner, False
                 self.created = self.created or event.time
@@ -176,7 +182,7 @@ class State:
 
     def _apply_to_trial(self, event: Event, trial: Trial) -> None:
         match event:
-            case events.Progress():
+            case events.Progress() if trial.state != "cancelled":
                 self._progress(event, trial)
             case events.Metrics():
                 # An epoch that is trained again keeps its first values.
@@ -187,6 +193,8 @@ class State:
             case events.Fail():
                 trial.state, trial.ended = "failed", event.time
                 trial.error, trial.traceback = event.error, event.traceback
+            case events.Cancel():
+                trial.state, trial.ended, trial.checkpoints = "cancelled", event.time, []
             case events.Retry():
                 trial.state, trial.ended, trial.error, trial.traceback = "pending", None, "", ""
                 trial.retried = True

@@ -11,8 +11,9 @@ from trainables.engine.forker import Forker
 from trainables.errors import DISK_TROUBLE
 from trainables.protocol import Assignment, Failure, Outcome, Report, SlotSetup
 from trainables.runtime import node
-from trainables.scripts import lines
+from trainables.runtime.trial_log import log_path
 from trainables.scripts.curve import Curve
+from trainables.scripts.listener import Listener
 from trainables.scripts.output import Output
 
 # When its slot must stop, code that saves on SIGTERM has this long to do so.
@@ -32,16 +33,16 @@ _REJECTIONS = (
 
 class Run:
     def __init__(self, setup: SlotSetup, assignment: Assignment, forker: Forker, explicit: bool) -> None:
-        self.setup, self.assignment, self.forker, self.explicit = setup, assignment, forker, explicit
+        self.setup, self.assignment, self.forker = setup, assignment, forker
         (self.member,), folder = assignment.members, assignment.trial_folder
         assert folder
-        logs = (setup.log_folder or folder.parent) / "trials"
-        self.output = Output(logs / f"{self.member.id}.log")
+        log = log_path(setup.log_folder or folder.parent, self.member.id)
+        self.output = Output(log)
         saved = any(path.is_file() and path.suffix not in _NOT_SAVED_STATE for path in folder.rglob("*"))
         # A function's process repeats the reports that its checkpoint covers.
-        self.curve = Curve(setup.objective, logs / f"{self.member.id}.jsonl", saved and setup.kind == "script")
+        self.curve = Curve(setup.objective, log.with_suffix(".jsonl"), saved and setup.kind == "script")
         self.reported = 0
-        self.previous = ""
+        self.listener = Listener(self.output, self.curve, explicit)
         self.since = time.monotonic()
         self.stopped = False
         self.lock, self.closed = threading.Lock(), threading.Event()
@@ -54,7 +55,7 @@ class Run:
             with self.lock:
                 try:
                     if not self.closed.is_set():
-                        self._read(final=False)
+                        self.listener.read(final=False)
                 except Exception as error:
                     self.error = error
 
@@ -80,7 +81,7 @@ class Run:
             self.forker.kill(_GRACE_SECONDS)
         while True:
             ended = self.forker.ended()
-            self._read(final=ended)
+            self.listener.read(final=ended)
             if rung := self._rung():
                 return self._report(rung)
             if ended or self.curve.diverged:
@@ -88,21 +89,6 @@ class Run:
             if (left := deadline - time.monotonic()) <= 0:
                 return self._report(len(self.curve.epochs)) if self._has_news() else None
             select.select([self.forker.line, *self.output.sockets], [], [], left)
-
-    def _read(self, final: bool) -> None:
-        objective = self.setup.objective
-        for pid, raw in self.output.lines(final):
-            previous, self.previous = self.previous, raw
-            if lines.is_source(raw, previous):
-                continue
-            line = lines.read(raw, (objective.metric, *filter(None, [objective.test])))
-            if not line.metrics or self.curve.diverged or (self.explicit and not line.explicit):
-                continue
-            if objective.metric in line.metrics and (objective.line or "") in line.text:
-                if self.output.counts(pid):
-                    self.curve.end_epoch(line)
-            elif not self.output.is_other_rank(pid):
-                self.curve.note(line)
 
     def _has_news(self) -> bool:
         return len(self.curve.epochs) > self.reported and not self.curve.provisional

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 import trainables
+from trainables.engine.counters import CounterFile
 from trainables.engine.forker import Forker
 from trainables.engine.lease import Lease
 from trainables.engine.script_trainer import ScriptTrainer
@@ -34,6 +35,9 @@ class Trainer(Protocol):
     def poll(self, seconds: float, should_stop: bool) -> Report | Failure | None:
         """Train on, and give any news within about `seconds`."""
 
+    def position(self) -> tuple[int, int | None, int | None]:
+        """The whole epochs that the pack has trained, the steps since, and the steps of an epoch."""
+
     def is_active(self) -> bool:
         """Whether the pack has shown a sign of life, short of a report, since the last call."""
 
@@ -49,8 +53,13 @@ def _environment(setup: SlotSetup) -> dict[str, str]:
 
 class Slot:
     def __init__(self, setup: SlotSetup) -> None:
-        self.lease = Lease(setup.lease_file)
-        self.trainer: Trainer = (TaskTrainer if setup.kind == "task" else ScriptTrainer)(setup, _environment(setup))
+        self.setup, self.lease, self.counters = setup, Lease(setup.lease_file), CounterFile()
+        environment = _environment(setup)
+        self.trainer: Trainer = (
+            TaskTrainer(setup, environment, self.counters)
+            if setup.kind == "task"
+            else ScriptTrainer(setup, environment)
+        )
         self.usable = not 0 < setup.gpus < 1 or node.may_use_gpu()
         self.gpus = int(max(1, setup.gpus)) if setup.gpus and self.trainer.proves_gpu and not gpu_proof.faked() else 0
         self.proven = False

@@ -5,6 +5,7 @@ import signal
 import sys
 from multiprocessing.connection import Connection
 
+from trainables.engine.counters import Counted
 from trainables.engine.lease import Lease
 from trainables.engine.pack_runner import PackRunner, failure_of
 from trainables.engine.ranks import Ranks
@@ -28,7 +29,7 @@ def main() -> None:
         runner = (
             Ranks(int(setup.gpus), setup.cpus, gpu=True)
             if setup.gpus > 1
-            else PackRunner(hardware.claim(setup.cpus, setup.gpus > 0))
+            else Counted(PackRunner(hardware.claim(setup.cpus, setup.gpus > 0)))
         )
     except DeviceError as error:
         slot.send(failure_of(error))

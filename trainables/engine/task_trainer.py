@@ -6,15 +6,18 @@ import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from trainables.engine.counters import CounterFile
 from trainables.engine.forker import Forker
+from trainables.engine.task_output import TaskOutput
 from trainables.protocol import Assignment, Failure, Report, SlotSetup
 
 
 class TaskTrainer:
-    def __init__(self, setup: SlotSetup, environment: dict[str, str]) -> None:
-        self.setup = setup
+    def __init__(self, setup: SlotSetup, environment: dict[str, str], counters: CounterFile) -> None:
+        self.setup, self.counters = setup, counters
+        self.output = TaskOutput(setup.log_folder) if setup.log_folder else None
         # The process must find this very copy of the product, which may be a snapshot.
-        environment = environment | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        environment = environment | counters.environment | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         self.forker = Forker([sys.executable], ["import trainables.engine.ranks"], environment, setup.workdir)
         self.proves_gpu = True
         self.connection: Connection | None = None
@@ -25,9 +28,17 @@ class TaskTrainer:
         if assignment.fresh or self.forker.ended():
             self.abandon()
         self.assignment, self.packs = assignment, self.packs + 1
+        if self.output:
+            self.output.begin([member.id for member in assignment.members])
 
     def poll(self, seconds: float, should_stop: bool) -> Report | Failure | None:
         """The process watches the lease itself, so `should_stop` is not needed."""
+        reply = self._poll(seconds)
+        if self.output:
+            self.output.flush()
+        return reply
+
+    def _poll(self, seconds: float) -> Report | Failure | None:
         if self.connection is None and not self.forker.ready(seconds):
             return None
         connection = self.connection or self._fork()
@@ -53,11 +64,17 @@ class TaskTrainer:
     def _fork(self) -> Connection:
         ours, theirs = socket.socketpair()
         with theirs:
-            self.forker.fork("module", ["trainables.engine.task_process"], [theirs.fileno()])
+            printed = [self.output.theirs] * 2 if self.output else []
+            self.forker.fork("module", ["trainables.engine.task_process"], [theirs.fileno(), *printed])
         self.connection = Connection(ours.detach())
         with suppress(OSError):
             self.connection.send(self.setup)
         return self.connection
+
+    def position(self) -> tuple[int, int | None, int | None]:
+        if counted := self.counters.read():
+            return counted.epoch, counted.step, counted.steps_per_epoch or None
+        return self.assignment.epoch, self.assignment.step, None
 
     def is_active(self) -> bool:
         """A task reports at every checkpoint, so nothing else counts as a sign of life."""
@@ -65,6 +82,9 @@ class TaskTrainer:
 
     def abandon(self) -> None:
         self.forker.kill()
+        self.counters.clear()
+        if self.output:
+            self.output.flush()
         if self.connection:
             self.connection.close()
         self.connection, self.packs, self.awaiting = None, 0, False

@@ -6,6 +6,7 @@ from typing import Any
 from ray import tune
 
 from trainables.engine.slot import Slot
+from trainables.engine.telemetry import Monitor
 from trainables.protocol import Assignment, Place, SlotSetup
 from trainables.runtime import node
 
@@ -19,12 +20,15 @@ class SlotTrainable(tune.Trainable):
                 os.dup2(log.fileno(), 2)
         self.place = Place(node.name(), self.trial_id, os.environ.get("SLURM_JOB_ID", ""))
         self.slot = Slot(setup)
+        self.monitor = Monitor(self.slot)
 
     def assign(self, assignment: Assignment | None) -> None:
         self.slot.assign(assignment)
 
     def step(self) -> dict[str, Any]:
-        return {"reply": self.slot.step(), "place": self.place}
+        # Read first, or a slot whose packs are shorter than a step would always look idle.
+        before, reply = self.monitor.read(), self.slot.step()
+        return {"reply": reply, "place": self.place, "reading": self.monitor.read() if self.slot.assignment else before}
 
     def cleanup(self) -> None:
         self.slot.trainer.forker.close()

@@ -8,10 +8,12 @@ import os
 import socket
 import struct
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
+from trainables.runtime import trial_log
 from trainables.scripts.lines import visible
 
 _CREDENTIALS = struct.Struct("iII")
@@ -20,13 +22,14 @@ _TAIL_LINES = 30
 
 
 class Output:
-    def __init__(self, log: Path) -> None:
-        log.parent.mkdir(parents=True, exist_ok=True)
-        self.log = log.open("a", encoding="utf-8")
+    def __init__(self, log: Path | None, echo: Sequence[BinaryIO] = ()) -> None:
+        """`echo`: where the output and the errors are also shown, as they come."""
+        self.log, self.unlogged = log, bytearray()
         self.sockets, self.theirs = map(list, zip(socket.socketpair(), socket.socketpair(), strict=True))
         for ours in self.sockets:
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
             ours.setblocking(False)
+        self.echo = dict(zip(self.sockets, echo, strict=False))
         self.partial: dict[tuple[socket.socket, int], bytes] = {}
         self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self.bytes = 0
@@ -47,6 +50,10 @@ class Output:
                     ours.close()
                     break
                 self.bytes += len(data)
+                if screen := self.echo.get(ours):
+                    with suppress(BrokenPipeError):
+                        screen.write(data)
+                        screen.flush()
                 pid = _CREDENTIALS.unpack(extras[0][2])[0]
                 *whole, rest = (self.partial.pop((ours, pid), b"") + data).split(b"\n")
                 # A progress bar redraws its line again and again.
@@ -56,11 +63,16 @@ class Output:
         while final and self.partial:
             (_, pid), rest = self.partial.popitem()
             yield pid, self._note(rest)
-        self.log.flush()
+        self._write_log()
+
+    def _write_log(self) -> None:
+        content, self.unlogged = bytes(self.unlogged), bytearray()
+        if self.log:
+            trial_log.append(self.log, content)
 
     def _note(self, raw: bytes) -> str:
         line = raw.decode(errors="replace")
-        self.log.write(line.rstrip("\r").rpartition("\r")[2] + "\n")
+        self.unlogged += raw.rstrip(b"\r").rpartition(b"\r")[2] + b"\n"
         if text := visible(line):
             self.tail.append(text[:500])
         return line
@@ -80,7 +92,7 @@ class Output:
     def close(self) -> None:
         for one in (*self.sockets, *self.theirs):
             one.close()
-        self.log.close()
+        self._write_log()
 
 
 def _alive(pid: int) -> bool:

@@ -44,6 +44,11 @@ class Program:
             self.forks or self.kind == "function" or bool(found and Path(found).parent == Path(self.python[0]).parent)
         )
 
+    @property
+    def reports_explicitly(self) -> bool:
+        """Whether its printed lines are ignored, since it reports in a surer way."""
+        return self.kind == "function" or self.source.calls_report
+
     @cached_property
     def source(self) -> Source:
         if self.kind == "function":
