@@ -1,0 +1,99 @@
+"""Run the real planner on recorded curves, with a clock that counts epochs."""
+
+import heapq
+import itertools
+import math
+import tempfile
+from pathlib import Path
+
+from orchestrator.search.planner import Planner
+from orchestrator.spec.plan import Plan
+from orchestrator.spec.schema import Spec
+from orchestrator.store import events
+from orchestrator.store.folder import Folder
+from orchestrator.store.journal import Reader, Writer, identify
+from trainables.protocol import Outcome, Place, Report, Traits
+
+
+def plan_for(problem, kind="task", **spec):
+    """A task can wait at a rung, and a function cannot."""
+    task = {"defaults": {"weights_seed": None}, "free": ["weights_seed"]} if kind == "task" else {}
+    return Plan(
+        spec=Spec(**{"trainable": "x", "name": "x", "space": problem.space, "settings": {"epochs": problem.epochs}} | spec),
+        traits=Traits(kind, "score", integers=list(problem.integers), **task),
+    )
+
+
+class Replay:
+    """A sweep's folder, which may be given one plan after another."""
+
+    def __init__(self, problem, noisy, slots=1):
+        self.problem, self.noisy, self.places = problem, noisy, [Place("here", str(slot)) for slot in range(slots)]
+        self.home = tempfile.TemporaryDirectory(dir="/dev/shm")
+        self.folder = Folder(Path(self.home.name))
+        self.folder.create()
+        self.numbers, self.spent = itertools.count(), 0
+
+    def steps(self, plan):
+        """Yield the state after each report."""
+        journal = Writer(Reader(self.folder, metrics=True), identify(self.folder))
+        journal.record(events.Launch(plan))
+        self.planner = planner = Planner(plan, journal)
+        self.state, now, flying = planner.state, 0, []
+
+        def fly(pack, epoch):
+            rungs = () if plan.traits.pauses else planner.rungs(pack.trials[0])
+            until = next((rung for rung in rungs if rung > epoch), pack.key.until)
+            heapq.heappush(flying, (now + until - epoch, next(self.numbers), pack, epoch, until))
+
+        while not planner.concluded:
+            for place in self.places:
+                idle = all(pack.place != place for _, _, pack, _, _ in flying)
+                if idle and (pack := planner.next_pack(len(self.places), place)):
+                    fly(pack, pack.key.epoch)
+            assert flying or planner.concluded
+            if flying:
+                now, _, pack, epoch, until = heapq.heappop(flying)
+                if not planner.report(pack, self._report(plan, pack, epoch, until)):
+                    fly(pack, until)
+                yield self.state
+
+    def finish(self, plan):
+        for _ in self.steps(plan):
+            pass
+        return self.state
+
+    def _report(self, plan, pack, start, until):
+        outcomes = {}
+        for trial in pack.trials:
+            # `trial.seeds` is missing from releases in which trials had no seeds of their own.
+            settings = plan.settings(trial.params) | getattr(trial, "seeds", {})
+            curve = self.problem.run(settings, settings.get("weights_seed") or settings["seed"], self.noisy).tolist()
+            outcome = outcomes[trial.id] = Outcome()
+            if pack.key.test:
+                outcome.test = {plan.objective.test: curve[settings["epochs"] - 1]}
+                continue
+            for epoch in range(start + 1, until + 1):
+                self.spent += 1
+                if math.isnan(curve[epoch - 1]):
+                    outcome.diverged = True
+                    break
+                outcome.epochs.append((epoch, 1.0, {plan.objective.metric: curve[epoch - 1]}))
+                outcome.score, outcome.complete = curve[epoch - 1], epoch == settings["epochs"]
+        # An empty archive stands for a checkpoint.
+        path = self.folder.checkpoints / f"{next(self.numbers)}.pt"
+        path.write_bytes(b"PK\5\6" + bytes(18))
+        return Report(outcomes, until, 0, path.name, 1.0, "replay", until == pack.key.until)
+
+
+def leaders(problem, noisy, slots, plan, costs):
+    """The regret of the best complete trial once each of `costs`, in full trainings, has been spent."""
+    replay, regrets, leader = Replay(problem, noisy, slots), {}, None
+    for state in replay.steps(plan):
+        for cost in costs:
+            if replay.spent > cost * problem.epochs:
+                regrets.setdefault(cost, problem.regret(leader))
+        if len(regrets) == len(costs):
+            break
+        leader = next((trial.params for trial in state.ranked()), None)
+    return {cost: regrets.get(cost, problem.regret(leader)) for cost in costs}
