@@ -39,14 +39,11 @@ class Axis:
 
     def encode(self, value: Any) -> Any:
         """None for a value outside the dimension, as an included point's may be."""
-        given = self.dimension.given
-        if isinstance(given, list):
-            return self.labels[given.index(value)] if value in given else None
-        if value is None:
+        if not self.dimension.holds(value):
             return None
-        if self.indexed:
-            return self.dimension.index(value)
-        return value if given.low <= value <= given.high else None
+        if isinstance(self.dimension.given, list):
+            return self.labels[self.dimension.given.index(value)]
+        return self.dimension.index(value) if self.indexed else value
 
     def decode(self, value: Any) -> Any:
         if isinstance(self.dimension.given, list):

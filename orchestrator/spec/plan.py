@@ -7,9 +7,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
-from orchestrator.spec.schema import Spec
+from orchestrator.spec.schema import ADAPTIVE, Pruner, Spec
 from orchestrator.spec.space import Dimension, Space, holds
 from trainables.protocol import Conditions, Control, Objective, Params, Traits
+
+# The share of the epochs before the first rung: `auto` has a model to tell it how little that says.
+_GRACE_SHARES = {"auto": 0.02, "asha": 0.25}
 
 
 def describe(params: Params) -> str:
@@ -74,6 +77,8 @@ class Plan(BaseModel):
     workdir: str = "."
     python: str = ""
     placement: Placement = Placement()
+    #: How many trials of earlier commands are neither points of the space nor included, since the sweep has grown.
+    outside: int = 0
 
     @cached_property
     def fixed(self) -> Params:
@@ -133,6 +138,40 @@ class Plan(BaseModel):
             return "seeds are searched, and a mean over the surviving seeds would be too good"
         return None
 
+    def _epoch_ends(self) -> list[int]:
+        if searched := self.space.dimensions.get("epochs"):
+            return searched.ends
+        return [self.fixed.get("epochs", 1)]
+
+    @property
+    def grace(self) -> int:
+        """The epochs before the first rung."""
+        pruner = self.spec.pruner or Pruner()
+        share = min(self._epoch_ends()) * _GRACE_SHARES[pruner.name]
+        return pruner.grace or max(1, math.ceil(share) if pruner.name == "asha" else round(share))
+
+    @property
+    def full_length(self) -> int:
+        """The epochs of the longest trial; 1 where a script does not state them."""
+        return max(self._epoch_ends())
+
+    @property
+    def budget_epochs(self) -> float:
+        return math.inf if self.spec.budget is None else self.spec.budget * self.full_length
+
+    @property
+    def own_seed(self) -> str | None:
+        """The setting in which each drawn trial has a value of its own, so that the search cannot fit one seed's luck."""
+        name = "weights_seed" if self.traits.kind == "task" else "seed"
+        chosen = {"seed", name} & {*self.spec.space, *self.spec.settings}
+        return name if self.spec.sampler in ADAPTIVE and name in self.fixed and not chosen and self.spec.space else None
+
+    def pins(self, earlier: "Plan") -> list[str]:
+        """The settings that an earlier plan fixed, and whose value there this one does not imply."""
+        freed = [name for name in self.spec.space if name not in earlier.spec.space]
+        raised = "epochs" not in self.spec.space and self.fixed.get("epochs") != earlier.fixed.get("epochs")
+        return freed + ["epochs"] * raised
+
     def epochs(self, params: Params) -> int | None:
         """The length of a full trial, which a script need not state."""
         return params.get("epochs", self.fixed.get("epochs"))
@@ -184,22 +223,22 @@ class Plan(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @cached_property
     def total(self) -> int | None:
-        """How many search trials there will be, or None if only time limits them."""
+        """How many search trials there will be, or None if only time or the budget limits them."""
         included = {self.identity(point): self.completed(point) for point in self.spec.include}
         if included and not self.spec.space:
-            return len(included)
-        outside = sum(not self._in_space(point) for point in included.values())
+            return len(included) + self.outside
+        outside = self.outside + sum(not self.in_space(point) for point in included.values())
         total = min(self.spec.trials or math.inf, (self.space.size or math.inf) + outside)
         return None if total == math.inf else max(int(total), len(included))
 
-    def _in_space(self, point: Params) -> bool:
+    def in_space(self, point: Params) -> bool:
         dimensions = self.space.dimensions
         complete = all(name in point for name in dimensions if self.space.applies(name, point))
         return (
             self.space.size is not None
             and complete
             and all(
-                dimensions[name].index(value) is not None if name in dimensions else value == self.fixed.get(name)
+                dimensions[name].holds(value) if name in dimensions else value == self.fixed.get(name)
                 for name, value in point.items()
             )
         )

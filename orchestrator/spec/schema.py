@@ -9,6 +9,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstr
 from orchestrator.spec import units
 
 MAX_TRIALS = 1_000_000
+#: The samplers that learn from results.
+ADAPTIVE = ("auto", "tpe", "gp", "cmaes")
 
 
 def lowered(value: Any) -> Any:
@@ -29,7 +31,9 @@ def _switch(value: Any) -> Any:
 
 
 def _pruner(value: Any) -> Any:
-    return {"name": value} if isinstance(value := _switch(value), str) else value
+    value = {"name": value} if isinstance(value := _switch(value), str) else value
+    # A grace or a factor alone describes successive halving.
+    return {"name": "asha"} | value if value and isinstance(value, dict) else value
 
 
 def _goal(value: Any) -> Any:
@@ -117,17 +121,19 @@ class Objective(Section):
 
 
 class Pruner(Section):
-    name: Annotated[Literal["asha"], Lowered] = "asha"
+    name: Annotated[Literal["auto", "asha"], Lowered] = "asha"
+    """`auto` cuts as early as this sweep's curves allow. `asha` keeps a fixed share at each rung."""
     grace: Count | None = None
     """Epochs before the first cut."""
     factor: Annotated[Count, Field(ge=2)] = 3
-    """One trial in this many survives a cut, and the next cut comes this many times later."""
+    """The next cut comes this many times later. Under `asha`, one trial in this many survives it."""
 
 
 class Confirm(Section):
     top: Annotated[Count, Field(le=100)] = 3
     """Configurations trained again, besides the controls."""
     seeds: Annotated[Count, Field(ge=2, le=1000)] = 5
+    """The most fresh seeds for each. Seeds are added only while they could change the winner or the verdict."""
     controls: list[Annotated[dict[str, Any], Field(min_length=1)]] | None = None
     """What the winner has to beat: the leader, with each of these in place of its own settings."""
 
@@ -207,8 +213,13 @@ class Spec(Section):
     trials: Annotated[Count, Field(le=MAX_TRIALS)] | None = None
     time_budget: Minutes | None = None
     """No new trial starts after this much training time."""
+    budget: Annotated[Number, Field(ge=1)] | None = None
+    """Search and confirmation together cost at most this many full trainings."""
     seed: Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(not_boolean)] = 0
-    sampler: Annotated[Literal["tpe", "random", "qmc", "grid"], Lowered] = "tpe"
+    sampler: Annotated[Literal["auto", "tpe", "gp", "cmaes", "random", "qmc", "grid"], Lowered] = "tpe"
+    """A name, or a mapping of `name` and the options of that sampler in Optuna."""
+    sampler_options: dict[str, Any] = {}
+    """The options, apart from the name."""
     pruner: Annotated[Pruner | None, BeforeValidator(_pruner, Pruner | str | bool | None)] = Pruner()
     space: Annotated[dict[str, Range | list[Any]], _empty(dict)] = {}
     settings: Annotated[dict[str, Any], _empty(dict)] = {}
@@ -227,3 +238,11 @@ class Spec(Section):
     ray_address: Line | None = None
     """host:port of a Ray cluster to use instead of starting one."""
     tracking: Annotated[Tracking, _empty(dict)] = Tracking()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split_sampler(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and isinstance(values.get("sampler"), dict)):
+            return values
+        options = dict(values["sampler"])
+        return values | {"sampler": options.pop("name", None), "sampler_options": options}

@@ -51,11 +51,11 @@ class Dimension:
         return self.integer and isinstance(self.given, Range) and self.given.log and not self.given.points
 
     def from_unit(self, unit: float) -> Any:
-        """The value at a quantile in [0, 1)."""
+        """The value at a quantile in [0, 1]."""
         if isinstance(self.given, Range) and self.log_integer:
             low, high = self.given.low, self.given.high
             return int(min(high, low * ((high + 1) / low) ** unit))
-        return self.at(int(unit * self.size)) if self.size else self._along(unit)
+        return self.at(min(int(unit * self.size), self.size - 1)) if self.size else self._along(unit)
 
     @property
     def ordered(self) -> bool:
@@ -64,17 +64,29 @@ class Dimension:
             return True
         return all(type(value) in (int, float) for value in self.given) and self.given == sorted(self.given)
 
+    @cached_property
+    def ends(self) -> list[Any]:
+        """The least and the greatest value of a dimension of numbers."""
+        return [min(self.given), max(self.given)] if isinstance(self.given, list) else [self.from_unit(0), self.from_unit(1)]
+
+    def holds(self, value: Any) -> bool:
+        """An included point, or a trial from before the space was narrowed, may lie outside."""
+        if isinstance(self.given, list) or self.size:
+            return self.index(value) is not None
+        return value is not None and self.given.low <= value <= self.given.high
+
     def to_unit(self, value: Any) -> float | None:
-        """The inverse of `from_unit`, or None for a value outside the dimension."""
+        """The inverse of `from_unit`. A number beyond a range is beyond [0, 1]; a value with no place is None."""
         given = self.given
-        if isinstance(given, list) or (self.size and not self.log_integer):
-            index = self.index(value)
-            return None if index is None else (index + 0.5) / (self.size or 1)
-        if value is None or not given.low <= value <= given.high:
+        if isinstance(given, list):
+            return (given.index(value) + 0.5) / len(given) if value in given else None
+        if value is None or (given.log and value <= 0):
             return None
-        if given.log:
-            return math.log(value / given.low) / math.log((given.high + self.log_integer) / given.low)
-        return (value - given.low) / (given.high - given.low)
+        if self.log_integer:
+            return math.log(math.sqrt(value * (value + 1)) / given.low) / math.log((given.high + 1) / given.low)
+        low, high, value = (math.log(one) if given.log else one for one in (*self.ends, value))
+        share = (value - low) / (high - low) if high > low else value - low
+        return (share * (self.size - 1) + 0.5) / self.size if self.size and self.size > 1 else share
 
     def _along(self, share: float) -> float:
         assert isinstance(self.given, Range)
