@@ -3,7 +3,6 @@
 import json
 import shlex
 
-from orchestrator.search.halving import Halving
 from orchestrator.slurm import queue, scripts, submit
 from orchestrator.spec.plan import Plan, describe
 from orchestrator.store.folder import Folder
@@ -17,7 +16,7 @@ def as_json(plan: Plan) -> str:
     spec = plan.spec.model_dump(mode="json", exclude_none=True)
     spec |= {name: None for name in ("pruner", "confirm") if name not in spec}
     if spec["pruner"]:
-        spec["pruner"]["grace"] = Halving(plan, []).grace
+        spec["pruner"]["grace"] = plan.grace
     if plan.spec.slurm:
         spec["slurm"]["time"] = plan.spec.slurm.time
     settings = {name: value for name, value in plan.fixed.items() if name not in plan.spec.space}
@@ -30,14 +29,10 @@ def as_json(plan: Plan) -> str:
 
 def as_text(plan: Plan, folder: Folder) -> str:
     spec, placement = plan.spec, plan.placement
-    pruning = (
-        f"first rung after epoch {Halving(plan, []).grace}"
-        if plan.prunes
-        else f"no pruning, since {plan.why_no_pruning}"
-    )
+    pruning = f"first rung after epoch {plan.grace}" if plan.prunes else f"no pruning, since {plan.why_no_pruning}"
     extreme = "highest" if plan.traits.maximize else "lowest"
     lines = [
-        f"{spec.name}: {plan.total or 'as time allows,'} trials of {spec.trainable}, {spec.sampler} sampler, {pruning}",
+        f"{spec.name}: {plan.total or 'as the budget allows,'} trials of {spec.trainable}, {spec.sampler} sampler, {pruning}",
         f"Objective: the {extreme} {plan.objective.metric}, at a trial's {spec.objective.at} epoch",
         _recipe(plan),
         f"Folder: {folder.path}",

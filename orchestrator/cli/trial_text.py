@@ -13,6 +13,7 @@ _ROWS, _COLUMNS = 12, 5
 
 def as_text(found: dict[str, Any], plan: Plan) -> str:
     others = {name: value for name, value in found["settings"].items() if name not in found["params"]}
+    point = found["params"] | found["seeds"]
     where = ", ".join(filter(None, [found["node"], found["device"]]))
     facts = {
         "Repeats": found["repeats"],
@@ -23,7 +24,7 @@ def as_text(found: dict[str, Any], plan: Plan) -> str:
         "Weights" if plan.traits.pauses else "Its folder": found["weights"] or "not kept",
         "Log": found["log"],
         "MLflow run": found["mlflow_run_id"],
-        "Run it alone": f"add to the sweep's command: --one {shlex.quote('include=' + json.dumps([found['params']]))}",
+        "Run it alone": f"add to the sweep's command: --one {shlex.quote('include=' + json.dumps([point]))}",
     }
     workers = [found["worker"]] if found["worker"] else []
     blocks = [

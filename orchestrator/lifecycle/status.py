@@ -55,7 +55,7 @@ def _phase(reader: Reader, jobs: list[queue.Job] | None, live: bool) -> tuple[st
         return "failed", f"the head job ended before the sweep started:\n{words}"
     if state.wants_to_run or (unfinished and state.phase == "finished"):
         return "interrupted", ""
-    short = len(state.search) < (state.plan.total or 0) and not state.plan.spec.time_budget
+    short = len(state.search) < (state.plan.total or 0) and not (state.plan.spec.time_budget or state.plan.spec.budget)
     if state.phase == "finished" and reader.damage and (short or state.verdict is None):
         return "interrupted", "the damage to the journal has cost some results"
     return state.phase, state.reason

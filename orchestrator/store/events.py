@@ -146,6 +146,8 @@ class Create(TrialEvent):
     kind: TrialKind
     params: Params
     source: str | None = None
+    #: Settings that give the trial luck of its own. They are no part of its configuration.
+    seeds: Params = field(default_factory=dict)
 
 
 @dataclass

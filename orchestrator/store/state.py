@@ -22,8 +22,12 @@ class Trial:
     number: int
     kind: TrialKind
     params: Params
-    #: The search trial that a confirmation repeats.
+    #: The search trial that a confirmation repeats, or that a longer trial takes over from.
     source: str | None = None
+    #: Settings that give it luck of its own. They are no part of its configuration.
+    seeds: Params = field(default_factory=dict)
+    #: False once `epochs` has been raised past its length: it is then evidence, and cannot win.
+    rival: bool = True
     state: TrialState = "pending"
     #: Whole epochs trained.
     epoch: int = 0
@@ -119,11 +123,12 @@ class State:
 
     def ranked(self) -> list[Trial]:
         """Complete search trials, best first."""
-        return sorted((trial for trial in self.search if trial.state == "complete"), key=self.merit, reverse=True)
+        rivals = (trial for trial in self.search if trial.state == "complete" and trial.rival)
+        return sorted(rivals, key=self.merit, reverse=True)
 
     def merit(self, trial: Trial) -> tuple[float, ...]:
         """Higher is better: complete trials by score, then pruned ones by how far they got, then the rest."""
-        reach = {"complete": math.inf, "pruned": trial.epoch}.get(trial.state, -1)
+        reach = {"complete": math.inf if trial.rival else trial.epoch, "pruned": trial.epoch}.get(trial.state, -1)
         return reach, self.sign * (trial.objective or 0.0), -trial.number
 
     def counts(self, live: bool, confirm: bool = False) -> dict[str, int]:
@@ -156,11 +161,12 @@ class State:
             case events.Close():
                 self.closed = True
             case events.Launch():
-                self._plan, self.phase, self.reason, self.attempts_without_checkpoint = event.plan, "queued", "", 0
+                self._adopt(event.plan)
+                self.phase, self.reason, self.attempts_without_checkpoint = "queued", "", 0
                 self.submitted_in, self.submitted_from = self.generation, event.path
                 self.jobs, self.excluded = {}, set()
             case events.Replan():
-                self._plan = event.plan
+                self._adopt(event.plan)
             case events.Phase():
                 self.phase, self.reason = event.phase, event.reason
             case events.Usage():
@@ -210,6 +216,15 @@ class State:
                 self.search.remove(self.trials.pop(trial.id))
                 self.touched.remove(trial.id)
 
+    def _adopt(self, plan: Plan) -> None:
+        """Where the plan no longer fixes a setting as it did, the trials so far keep the value that they had."""
+        if self._plan and (pins := plan.pins(self._plan)):
+            for trial in self.trials.values():
+                had = self._plan.settings(trial.params)
+                trial.rival &= "epochs" in trial.params or "epochs" in plan.spec.space or "epochs" not in pins
+                trial.params = trial.params | {name: had[name] for name in pins if name in had}
+        self._plan = plan
+
     def _set_verdict(self, verdict: Verdict | None) -> None:
         for one in filter(None, (self.verdict, verdict)):
             self.touched.update([one.trial, one.weights])
@@ -227,7 +242,9 @@ class State:
     def _create(self, event: events.Create) -> None:
         if event.trial in self.trials:
             return
-        trial = self.trials[event.trial] = Trial(event.trial, event.number, event.kind, event.params, event.source)
+        trial = self.trials[event.trial] = Trial(
+            event.trial, event.number, event.kind, event.params, event.source, event.seeds
+        )
         self._reserve(trial.id)
         self.touched.add(trial.id)
         self._set_verdict(None)
