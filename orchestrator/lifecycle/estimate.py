@@ -129,7 +129,11 @@ def _totals(plan: Plan, short: Plan, run: Forecast, costs: Costs, ready: float) 
     epochs = {stage: sum(one.epochs for one in run.stints if one.stage == stage) for stage in ("search", "confirm")}
     scale = 1.0
     if run.trials == short.total != plan.total:
-        limits = (plan.total or math.inf) / run.trials, (plan.spec.time_budget or math.inf) * 60 / searching
+        limits = (
+            (plan.total or math.inf) / run.trials,
+            (plan.spec.time_budget or math.inf) * 60 / searching,
+            (plan.budget_epochs - epochs["confirm"]) / epochs["search"],
+        )
         scale = max(1.0, min(limits))
     trials, longer = run.trials * scale + run.confirmations, (scale - 1) * searching
     lead = _RAY_SECONDS + ready + _JOIN_SECONDS * (plan.placement.mode != "local")
@@ -143,13 +147,13 @@ def _totals(plan: Plan, short: Plan, run: Forecast, costs: Costs, ready: float) 
         "search_epochs": epochs["search"] * scale,
         "confirm_epochs": epochs["confirm"],
         "seconds": seconds,
-        "gpu_hours": _gpu_seconds(plan, run.stints, seconds, longer, _JOIN_SECONDS + ready) / 3600,
+        "gpu_hours": gpu_seconds(plan, run.stints, seconds, longer, _JOIN_SECONDS + ready) / 3600,
         "disk": records + kept,
         "peak_disk": records + max(kept, run.peak),
     }
 
 
-def _gpu_seconds(plan: Plan, stints: list[Stint], seconds: float, longer: float, joining: float) -> float:
+def gpu_seconds(plan: Plan, stints: list[Stint], seconds: float, longer: float, joining: float) -> float:
     """As they are held, and so billed: with the start, and with the waits."""
     placement, slurm = plan.placement, plan.spec.slurm
     if placement.mode != "jobs" or not slurm:

@@ -8,7 +8,7 @@ from trainables.engine import telemetry
 from trainables.engine.probe import Probe
 from trainables.protocol import Assignment, Report
 
-_TIMED_SECONDS = 8.0
+_TIMED_SECONDS = 6.0
 # A part that takes less than this is run twice, since its first run also loads and compiles.
 _REPEATED_SECONDS = 30.0
 

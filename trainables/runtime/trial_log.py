@@ -16,6 +16,8 @@ def shortened(content: bytes, keep: int) -> bytes:
     if len(content) <= 2 * keep:
         return content
     start = content.rfind(b"\n", 0, keep) + 1 or keep
+    if (earlier := _GAP.search(content)) and earlier.start() < start:
+        start = earlier.start()
     end = content.find(b"\n", len(content) - keep - 1, -1) + 1 or len(content) - keep
     head, middle = content[:start], content[start:end]
     lost = len(middle) + sum(int(gap[1]) - len(gap[0]) for gap in _GAP.finditer(middle))
