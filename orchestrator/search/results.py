@@ -1,11 +1,25 @@
 """The winner and the verdict, as data and in words."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
+from orchestrator.search import standings
+from orchestrator.search.figures import rounded
 from orchestrator.spec.plan import Plan, describe
 from orchestrator.store.folder import Folder
 from orchestrator.store.state import State, Trial
-from orchestrator.store.verdict import Comparison, Interval, Verdict
+from orchestrator.store.verdict import Interval, Verdict
+
+
+@dataclass
+class Wording:
+    #: It can stand alone.
+    headline: str
+    #: Who won, and with what scores where there is no table.
+    winner: list[str]
+    #: The headings, then the winner and its rivals.
+    table: list[list[str]]
+    notes: list[str]
 
 
 def winner_of(state: State) -> Trial | None:
@@ -13,17 +27,22 @@ def winner_of(state: State) -> Trial | None:
     return state.trials[state.verdict.trial] if state.verdict else next(iter(state.ranked()), None)
 
 
+def winner_key(verdict: Verdict) -> str:
+    """Of the MLflow run that stands for the winner."""
+    return standings.run_key(verdict.params) if verdict.confirmed else verdict.trial
+
+
 def best(folder: Folder, state: State) -> dict[str, Any] | None:
     verdict, trial = state.verdict, winner_of(state)
     if trial is None:
         return None
     confirmed = verdict and verdict.confirmed and verdict.confirmed.validation
-    plain = verdict.model_dump() if verdict else {}
+    plain, runs = _plain(state), folder.mirrored().get("runs", {})
     return {
         "trial": trial.id,
         "params": verdict.params if verdict else trial.params,
         "objective": confirmed.mean if confirmed else trial.score,
-        "mlflow_run_id": folder.mirrored().get("runs", {}).get(trial.id),
+        "mlflow_run_id": (verdict and runs.get(winner_key(verdict))) or runs.get(trial.id),
         "partial": verdict is None,
         "verdict": sentences(state),
         "confirmed": plain.get("confirmed"),
@@ -34,34 +53,63 @@ def best(folder: Folder, state: State) -> dict[str, Any] | None:
     }
 
 
-def span(found: Interval, sign: str = "") -> str:
-    text = f"{found.mean:{sign}.4g}"
-    return text if found.low is None else f"{text} (95% interval {found.low:{sign}.4g} to {found.high:{sign}.4g})"
+def _plain(state: State) -> dict[str, Any]:
+    """The verdict, with the intervals that its table shows."""
+    plain = state.verdict.model_dump() if state.verdict else {}
+    if plain.get("confirmed"):
+        for one, row in zip([plain["confirmed"], *plain["comparisons"]], standings.confirmed(state).rows, strict=False):
+            one["validation"] = row.validation and row.validation.model_dump()
+            tested = plain if row.role == "winner" else one
+            tested["test"] |= {name: found.model_dump() for name, found in row.test.items()}
+    return plain
 
 
 def sentences(state: State) -> list[str]:
-    """The verdict. Its first sentence can stand alone."""
+    """The verdict as lines of plain text, the headline first."""
+    said = wording(state)
+    widths = [max(map(len, column)) for column in zip(*said.table, strict=True)]
+    table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in said.table]
+    return [said.headline, *said.winner, *table, *said.notes]
+
+
+def wording(state: State) -> Wording:
     plan, verdict, trial = state.plan, state.verdict, winner_of(state)
-    objective = plan.traits.objective
+    objective, notes = plan.traits.objective, _cautions(state)
     if trial is None:
-        return ["Partial: no trial is complete, so there is no winner."]
+        return Wording("Partial: no trial is complete, so there is no winner.", [], [], notes)
     if verdict is None:
-        return [
-            "Partial: the sweep has not finished, so the leader is neither confirmed nor scored on test.",
-            f"Leader so far: {trial.id}, {describe(trial.params)}, with validation {objective} {trial.score:.4g}.",
-        ]
-    validation = f"{trial.score:.4g}"
-    if (confirmed := verdict.confirmed) and confirmed.validation:
-        validation = f"{span(confirmed.validation)} on {confirmed.seeds} fresh seeds"
-    at_best = ", at each trial's best epoch" if plan.objective.best else ""
-    tests = {name: found for name, found in verdict.test.items() if not name.endswith("_margin")}
-    return [
-        _headline(plan, verdict),
-        f"Winner: {trial.id}, {describe(verdict.params)}.",
-        f"Validation {objective}: {validation}{at_best}.",
-        *(f"Test {name.removeprefix('test/')}: {span(found)}." for name, found in tests.items()),
-        *(_against(plan, rival) for rival in verdict.comparisons),
-    ]
+        headline = "Partial: the sweep has not finished, so the leader is neither confirmed nor scored on test."
+        leader = f"Leader so far: {trial.id}, {describe(trial.params)}, with validation {objective} {trial.score:.4g}."
+        return Wording(headline, [leader], [], notes)
+    winner = [f"Winner: {trial.id}, {describe(verdict.params)}."]
+    if not verdict.confirmed:
+        winner += [f"Validation {objective}: {trial.score:.4g}.", *_tests(verdict.test)]
+        return Wording(_unconfirmed(plan, verdict), winner, [], notes)
+    table = standings.confirmed(state)
+    table = replace(table, rows=table.rows[: 1 + len(verdict.comparisons)])
+    others = _tests({name: found for name, found in table.rows[0].test.items() if name != plan.objective.test})
+    if any(rival.difference is None for rival in verdict.comparisons):
+        others.append("A row with no lead had too few seeds scored to compare.")
+    return Wording(_headline(plan, verdict), winner, table.cells(every_test=False), [table.caption, *others, *notes])
+
+
+def _tests(found: dict[str, Interval]) -> list[str]:
+    headings = {name: standings.test_heading(name) for name in found if not name.endswith("_margin")}
+    return [f"The winner's {heading}: {rounded(found[name])}." for name, heading in headings.items()]
+
+
+def _cautions(state: State) -> list[str]:
+    plan, notes = state.plan, []
+    if plan.objective.best:
+        notes.append("Each trial is scored at its best epoch.")
+    if plan.changed_sources:
+        notes.append(
+            f"These results come from differing versions of {', '.join(plan.changed_sources)}, "
+            "so they may not be comparable: --keep-results kept the earlier ones."
+        )
+    if state.verdict and state.phase == "queued":
+        notes.append("The sweep has been started again, so this verdict may change.")
+    return notes
 
 
 def _label(plan: Plan, control: str | None) -> str:
@@ -70,25 +118,19 @@ def _label(plan: Plan, control: str | None) -> str:
     )
 
 
-def _against(plan: Plan, rival: Comparison) -> str:
-    against, difference = f"Against {_label(plan, rival.control)} ({describe(rival.params)})", rival.difference
-    if difference is None:
-        return f"{against}: too few seeds were scored to compare."
-    test = plan.objective.test
-    metric = f"test {test.removeprefix('test/')}" if test else f"validation {plan.traits.objective}"
-    widened = f", widened for a choice among {difference.choices} pairs" if difference.choices > 1 else ""
-    return f"{against}: {metric} {span(difference, '+')}, paired over {difference.seeds} seeds{widened}."
+def _unconfirmed(plan: Plan, verdict: Verdict) -> str:
+    if verdict.candidates:
+        return "Not confirmed: every candidate failed or diverged on some fresh seed."
+    if plan.spec.test == "all":
+        return "A fixed comparison: the report and `export` have its means across seeds. The top single run is partly luck."
+    return "Not confirmed: this is the top score on one seed, and is partly luck. Add confirm=on to check it."
 
 
 def _headline(plan: Plan, verdict: Verdict) -> str:
-    if not verdict.confirmed:
-        if verdict.candidates:
-            return "Not confirmed: every candidate failed or diverged on some fresh seed."
-        if plan.spec.test == "all":
-            return "A fixed comparison: the report has its means across seeds. The top single run is partly luck."
-        return "Not confirmed: this is the top score on one seed, and is partly luck. Add confirm=on to check it."
-    if verdict.confirmed.control:
-        return f"No evidence of a gain: on fresh seeds, {_label(plan, verdict.confirmed.control)} did best."
+    assert verdict.confirmed
+    if won_as := verdict.confirmed.control:
+        lacks = next((getattr(one, "lacks", "") for one in plan.controls if one.name == won_as), "") or "a gain over it"
+        return f"A control won: {_label(plan, won_as)} did best, so there is no evidence for {lacks}."
     where = "on test" if plan.objective.test else "on fresh seeds"
     beaten = {one.control: bool(one.difference and one.difference.gain) for one in verdict.comparisons}
     if not plan.controls:
@@ -98,6 +140,8 @@ def _headline(plan: Plan, verdict: Verdict) -> str:
         return f"Confirmed: the winner did best on fresh seeds, {margin} clearly ahead of the runner-up."
     if lost := next((one for one in plan.controls if not one.optional and one.name not in beaten), None):
         return f"No evidence of a gain: {lost.label} failed or diverged, so there is no comparison."
+    if not beaten:
+        return "Confirmed on fresh seeds, with no rival to compare it with."
     won, drawn = (_labels(plan, [name for name in beaten if beaten[name] is outcome]) for outcome in (True, False))
     if not drawn:
         return f"The gain is real: on fresh seeds, the winner beats {won}."

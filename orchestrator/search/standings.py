@@ -1,0 +1,115 @@
+"""Configurations with their means: the rows of the verdict's table, of `export` and of MLflow's first view."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+
+from orchestrator.search.figures import possible, rounded
+from orchestrator.spec.plan import Plan, describe
+from orchestrator.store.state import State
+from orchestrator.store.verdict import Candidate, Interval
+from trainables.protocol import Params
+
+
+@dataclass
+class Row:
+    params: Params
+    seeds: int
+    validation: Interval | None
+    test: dict[str, Interval] = field(default_factory=dict)
+    #: Paired by seed. Its table's `difference` says from what.
+    difference: Interval | None = None
+    #: For a configuration that was confirmed: winner, control, runner-up or candidate, and the trial that it comes from.
+    role: str = ""
+    source: str = ""
+
+
+@dataclass
+class Table:
+    plan: Plan
+    rows: list[Row]
+    #: The heading of the differences, and what they are.
+    difference: str = ""
+    explanation: str = ""
+
+    def figures(self, every_test: bool = True) -> dict[str, list[Interval | None]]:
+        """Each column of means that has any, under its heading."""
+        tests = dict.fromkeys(name for row in self.rows for name in row.test)
+        columns = {f"validation {self.plan.traits.objective}": [row.validation for row in self.rows]}
+        for name in tests if every_test else tests.keys() & {self.plan.objective.test}:
+            columns[test_heading(name)] = [row.test.get(name) for row in self.rows]
+        columns[self.difference] = [row.difference for row in self.rows]
+        return {heading: column for heading, column in columns.items() if any(column)}
+
+    def texts(self, every_test: bool = True) -> dict[str, list[str]]:
+        return {
+            heading: [rounded(found, "+" * (heading == self.difference)) if found else "" for found in column]
+            for heading, column in self.figures(every_test).items()
+        }
+
+    def cells(self, every_test: bool = True) -> list[list[str]]:
+        """The headings, then the rows."""
+        columns = {"": [row.role for row in self.rows]} if any(row.role for row in self.rows) else {}
+        columns |= self.texts(every_test) | {"seeds": [str(row.seeds) for row in self.rows]}
+        columns["configuration"] = [describe(row.params) for row in self.rows]
+        return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+    @property
+    def caption(self) -> str:
+        if all(row.seeds < 2 for row in self.rows):
+            return "Each score is from one seed, so it has no interval."
+        explained = f" {self.explanation}" if any(row.difference for row in self.rows) else ""
+        return f"Means over seeds, with 95% intervals.{explained}"
+
+
+def test_heading(metric: str) -> str:
+    return f"test {metric.removeprefix('test/')}" if metric.startswith("test/") or "test" not in metric else metric
+
+
+def run_key(params: Params) -> str:
+    """Names a confirmed configuration among the MLflow runs, as its id names a trial."""
+    return f"candidate-{hashlib.sha256(json.dumps(params, sort_keys=True).encode()).hexdigest()[:12]}"
+
+
+def within_bounds(state: State, rows: list[Row]) -> list[Row]:
+    objective = state.plan.objective
+    highest = max((trial.score or 0.0 for trial in state.trials.values()), default=0.0)
+    for row in rows:
+        row.validation = row.validation and possible(objective.metric, row.validation, highest)
+        row.test = {
+            name: possible(name, found, highest if name == objective.test else 0.0)
+            for name, found in row.test.items()
+            if not name.endswith("_margin")
+        }
+    return rows
+
+
+def _lead(difference: Interval | None, sign: int) -> Interval | None:
+    if difference is None or sign > 0:
+        return difference
+    low, high = (None if end is None else -end for end in (difference.high, difference.low))
+    return Interval(mean=-difference.mean, low=low, high=high)
+
+
+def confirmed(state: State) -> Table:
+    """The winner, the rivals that it was compared with, then the other candidates, best first. Empty with no verdict."""
+    plan, verdict = state.plan, state.verdict
+    if verdict is None:
+        return Table(plan, [])
+
+    def row(one: Candidate, role: str, test: dict[str, Interval], lead: Interval | None = None) -> Row:
+        return Row(one.params, one.seeds, one.validation, test, lead, role, one.source)
+
+    rows = [row(verdict.confirmed, "winner", verdict.test)] if verdict.confirmed else []
+    for rival in verdict.comparisons:
+        role = "control" if rival.control else "runner-up"
+        rows.append(row(rival, role, rival.test, _lead(rival.difference, state.sign)))
+    listed = [one.params for one in rows]
+    others = [one for one in verdict.candidates if one.params not in listed]
+    others.sort(key=lambda one: (not one.validation, -state.sign * one.validation.mean if one.validation else 0))
+    rows += [row(one, "control" if one.control else "candidate", {}) for one in others]
+    where = "test" if plan.objective.test else "validation"
+    widened = any(rival.difference and rival.difference.choices > 1 for rival in verdict.comparisons)
+    explanation = f"The lead is on {where}, paired by seed"
+    explanation += "; its interval allows for the winner being picked from several." if widened else "."
+    return Table(plan, within_bounds(state, rows), "winner's lead", explanation)
