@@ -13,6 +13,7 @@ from trainables.protocol import Epoch, Params
 
 TRIAL_STATES = typing.get_args(TrialState)
 UNFINISHED = ("pending", "running")
+_SETBACKS_KEPT = 10
 
 
 @dataclass(slots=True, eq=False)
@@ -21,8 +22,12 @@ class Trial:
     number: int
     kind: TrialKind
     params: Params
-    #: The search trial that a confirmation repeats.
+    #: The search trial that a confirmation repeats, or that a longer trial takes over from.
     source: str | None = None
+    #: Settings that give it luck of its own. They are no part of its configuration.
+    seeds: Params = field(default_factory=dict)
+    #: False once `epochs` has been raised past its length: it is then evidence, and cannot win.
+    rival: bool = True
     state: TrialState = "pending"
     #: Whole epochs trained.
     epoch: int = 0
@@ -47,6 +52,8 @@ class Trial:
     error: str = ""
     traceback: str = ""
     retried: bool = False
+    #: The latest attempts that failed, oldest first.
+    setbacks: tuple[events.Setback, ...] = ()
     test: dict[str, float] | None = None
     picture: list[str] | None = None
 
@@ -116,11 +123,12 @@ class State:
 
     def ranked(self) -> list[Trial]:
         """Complete search trials, best first."""
-        return sorted((trial for trial in self.search if trial.state == "complete"), key=self.merit, reverse=True)
+        rivals = (trial for trial in self.search if trial.state == "complete" and trial.rival)
+        return sorted(rivals, key=self.merit, reverse=True)
 
     def merit(self, trial: Trial) -> tuple[float, ...]:
         """Higher is better: complete trials by score, then pruned ones by how far they got, then the rest."""
-        reach = {"complete": math.inf, "pruned": trial.epoch}.get(trial.state, -1)
+        reach = {"complete": math.inf if trial.rival else trial.epoch, "pruned": trial.epoch}.get(trial.state, -1)
         return reach, self.sign * (trial.objective or 0.0), -trial.number
 
     def counts(self, live: bool, confirm: bool = False) -> dict[str, int]:
@@ -144,17 +152,21 @@ class State:
         match event:
             case events.Start():
                 self._start(event)
+            case events.Setback():
+                for trial in filter(None, map(self.trials.get, event.trials)):
+                    trial.setbacks = (*trial.setbacks, event)[-_SETBACKS_KEPT:]
             case events.Open():
                 self.generation, self.owner, self.closed = event.generation, event.owner, False
                 self.created = self.created or event.time
             case events.Close():
                 self.closed = True
             case events.Launch():
-                self._plan, self.phase, self.reason, self.attempts_without_checkpoint = event.plan, "queued", "", 0
+                self._adopt(event.plan)
+                self.phase, self.reason, self.attempts_without_checkpoint = "queued", "", 0
                 self.submitted_in, self.submitted_from = self.generation, event.path
                 self.jobs, self.excluded = {}, set()
             case events.Replan():
-                self._plan = event.plan
+                self._adopt(event.plan)
             case events.Phase():
                 self.phase, self.reason = event.phase, event.reason
             case events.Usage():
@@ -176,7 +188,7 @@ class State:
 
     def _apply_to_trial(self, event: Event, trial: Trial) -> None:
         match event:
-            case events.Progress():
+            case events.Progress() if trial.state != "cancelled":
                 self._progress(event, trial)
             case events.Metrics():
                 # An epoch that is trained again keeps its first values.
@@ -187,6 +199,8 @@ class State:
             case events.Fail():
                 trial.state, trial.ended = "failed", event.time
                 trial.error, trial.traceback = event.error, event.traceback
+            case events.Cancel():
+                trial.state, trial.ended, trial.checkpoints = "cancelled", event.time, []
             case events.Retry():
                 trial.state, trial.ended, trial.error, trial.traceback = "pending", None, "", ""
                 trial.retried = True
@@ -201,6 +215,15 @@ class State:
             case events.Discard():
                 self.search.remove(self.trials.pop(trial.id))
                 self.touched.remove(trial.id)
+
+    def _adopt(self, plan: Plan) -> None:
+        """Where the plan no longer fixes a setting as it did, the trials so far keep the value that they had."""
+        if self._plan and (pins := plan.pins(self._plan)):
+            for trial in self.trials.values():
+                had = self._plan.settings(trial.params)
+                trial.rival &= "epochs" in trial.params or "epochs" in plan.spec.space or "epochs" not in pins
+                trial.params = trial.params | {name: had[name] for name in pins if name in had}
+        self._plan = plan
 
     def _set_verdict(self, verdict: Verdict | None) -> None:
         for one in filter(None, (self.verdict, verdict)):
@@ -219,7 +242,9 @@ class State:
     def _create(self, event: events.Create) -> None:
         if event.trial in self.trials:
             return
-        trial = self.trials[event.trial] = Trial(event.trial, event.number, event.kind, event.params, event.source)
+        trial = self.trials[event.trial] = Trial(
+            event.trial, event.number, event.kind, event.params, event.source, event.seeds
+        )
         self._reserve(trial.id)
         self.touched.add(trial.id)
         self._set_verdict(None)
