@@ -139,15 +139,26 @@ def start(plan: Plan, journal: Writer) -> None:
             if not reason and "SubmitJob" in (message := objection(plan, folder, "worker") or ""):
                 reason = message.splitlines()[0]
             if reason and ("QOSMin" in reason or "SubmitJob" in reason):
-                jobs.cancel_all()
+                _withdraw(journal, jobs)
                 let_head_train(plan, reason)
                 journal.record(events.Replan(plan))
                 reason = _submit_head(plan, journal, jobs)
         if reason:
             raise _refusal(plan, "head", f"it was queued, but can never start: {reason}")
-    except Refusal:
-        jobs.cancel_all()
+    except BaseException:
+        _withdraw(journal, jobs)
         raise
+
+
+def _withdraw(journal: Writer, jobs: queue.Jobs) -> None:
+    """By number first, which needs no answer from squeue."""
+    submitted = [queue.Job(job, role, "", "") for job, role in journal.state.jobs.items()]
+    try:
+        jobs.cancel(submitted)
+    except queue.Unanswered as error:
+        log.warning("Job %s could not be cancelled (%s): run `cancel` on the sweep's folder.", submitted[-1].id, error)
+    with suppress(queue.Unanswered):
+        jobs.cancel_all()
 
 
 def _submit_head(plan: Plan, journal: Writer, jobs: queue.Jobs) -> str | None:

@@ -1,5 +1,6 @@
 """A private SLURM of three separate hosts, each with 4 CPUs and 2 fake GPUs."""
 
+import json
 import os
 import re
 import shutil
@@ -10,7 +11,7 @@ from collections import namedtuple
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.sweeps import ROOT, TOY, Sweep, read_diary, wait_for
+from tests.support.sweeps import ROOT, SUPPORT, TOY, Sweep, read_diary, wait_for
 
 Job = namedtuple("Job", "id role state node")
 PAUSE, INTERVAL = 0.1, 1.0
@@ -85,6 +86,16 @@ def toy(home, trials, epochs, name="sweep", settings=(), **slurm):
     }
     sweep = Sweep(home, TOY | spec, name)
     sweep.steps = lambda: read_diary(home / f"diary{len(name)}")
+    return sweep
+
+
+def light(home, trials, epochs, name="sweep", **slurm):
+    """The same as a script, for a test in which the trainer plays no part. It saves most of a sweep's CPU time."""
+    sweep = toy(home, trials, epochs, name, **slurm)
+    spec = json.loads(sweep.spec.read_text()) | {"objective": {"metric": "loss", "goal": "min"}, "import_path": None}
+    spec |= {"trainable": shutil.copy(SUPPORT / "diary_script.py", home), "resources": {"cpus": 1}}
+    spec["resources"] |= {} if {"gpus", "flags"} & slurm.keys() else {"gpus": 0}
+    sweep.spec.write_text(json.dumps(spec, default=str))
     return sweep
 
 

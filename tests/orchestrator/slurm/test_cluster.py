@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from tests.support import chaos, images
-from tests.support.slurm import INTERVAL, PAUSE, finish, progress, toy, wrap
+from tests.support.slurm import INTERVAL, PAUSE, finish, light, progress, toy, wrap
 from tests.support.sweeps import ROOT, SUPPORT, Sweep, as_user, kill_tree, wait_for
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -31,7 +31,7 @@ def test_a_head_and_two_workers(slurm, tmp_path):
     """Submitted from inside another job, in an awkward folder, with the code edited while it is queued."""
     shutil.copy(SUPPORT / "toy.py", tmp_path)
     notes = f"export HF_TOKEN=hf_s3cr3t; env > {tmp_path}/env-$SLURM_JOB_ID"
-    sweep = toy(tmp_path, 6, 25, "a $(touch pwned) 'b' %j\n#SBATCH --bad", workers=2, gpus=2, cpus=2, setup=[notes])
+    sweep = toy(tmp_path, 6, 15, "a $(touch pwned) 'b' %j\n#SBATCH --bad", workers=2, gpus=2, cpus=2, setup=[notes])
     outer = {
         "SLURM_JOB_ID": "999",
         "SLURM_MEM_PER_CPU": "7",
@@ -54,6 +54,9 @@ def test_a_head_and_two_workers(slurm, tmp_path):
         slurm("scontrol", "update", "partition=main", "state=up")
     progress(sweep, slurm, jobs=2)
     assert sweep.status()["state"] == "running"
+    workers = wait_for(lambda: len(rows := sweep.status()["workers"]) == 4 and rows)
+    assert {row["node"] for row in workers} == {job.node for job in slurm.jobs("worker")}
+    assert Counter(row["device"] for row in workers) == {"GPU 0": 2, "GPU 1": 2}
     token = (sweep.dir / "private/ray-token").read_text()
     assert (sweep.dir / "private/ray-token").stat().st_mode & 0o077 == 0
     assert not any(token in " ".join(process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"]))
@@ -85,7 +88,7 @@ def test_a_head_and_two_workers(slurm, tmp_path):
 
 
 def test_a_cancelled_worker_a_requeued_head_and_preemption_of_everything(slurm, tmp_path):
-    sweep = toy(tmp_path, 4, 60, workers=2, cpus=1)
+    sweep = toy(tmp_path, 2, 300, settings={"troubles": tmp_path}, workers=2, cpus=1)
     sweep.run()
     progress(sweep, slurm, jobs=2)
     slurm("scancel", slurm.jobs("worker")[0].id)
@@ -94,7 +97,8 @@ def test_a_cancelled_worker_a_requeued_head_and_preemption_of_everything(slurm, 
     wait_for(lambda: slurm.jobs("head", "PENDING"))
     progress(sweep, slurm)
     slurm("sbatch", "--partition=urgent", "--nodes=3", "--exclusive", "--output=/dev/null", "--wait", "--wrap=true")
-    finish(sweep, slurm, 4)
+    (tmp_path / "hurry").touch()
+    finish(sweep, slurm, 2)
     assert sweep.state().generation >= 4
     assert repeats(sweep) <= (1 + 2 + 2) * (INTERVAL / PAUSE + 1)
 
@@ -153,14 +157,14 @@ def test_cancelling_one_sweep_leaves_its_neighbour_and_idle_workers_leave(slurm,
     ],
 )
 def test_sbatchs_refusal_is_shown_and_leaves_nothing(override, message, slurm, tmp_path):
-    sweep = toy(tmp_path, 1, 1, workers=1)
+    sweep = light(tmp_path, 1, 1, workers=1)
     assert message in sweep.run(override, code=2).stderr
     assert not slurm.jobs()
     assert not sweep.dir.exists()
 
 
 def test_drained_nodes_are_no_reason_to_refuse_but_a_limit_that_is_never_met_is(slurm, tmp_path):
-    sweep = toy(tmp_path, 1, 1, workers=1)
+    sweep = light(tmp_path, 1, 1, workers=1)
     slurm("scontrol", "update", "node=n[1-3]", "state=drain", "reason=maintenance")
     slurm("scontrol", "update", "partition=main", "MaxTime=30")
     try:
@@ -175,14 +179,40 @@ def test_drained_nodes_are_no_reason_to_refuse_but_a_limit_that_is_never_met_is(
 
 
 def test_jobs_stand_when_squeue_gives_no_answer_after_their_submission(slurm, tmp_path):
-    sweep = toy(tmp_path, 1, 1, workers=1, flags={"hold": True})
+    sweep = light(tmp_path, 1, 1, workers=1, flags={"hold": True})
     sweep.run(env=wrap(tmp_path, "squeue", "echo 'Socket timed out' >&2; exit 1"))
     assert [job.role for job in slurm.jobs()] == ["head"]
 
 
+def test_a_job_that_can_never_start_is_cancelled_although_squeue_then_falls_silent(slurm, tmp_path):
+    sweep = light(tmp_path, 1, 1, workers=1, flags={"hold": True})
+    once = (
+        f'[ -e {tmp_path}/asked ] && exit 1; touch {tmp_path}/asked; $real "$@" | sed s/JobHeldUser/PartitionTimeLimit/'
+    )
+    assert "can never start" in sweep.run(env=wrap(tmp_path, "squeue", once), code=2).stderr
+    assert not slurm.jobs()
+
+
+def test_an_estimate_is_one_job_like_a_workers_which_ctrl_c_cancels(slurm, tmp_path):
+    sweep = light(tmp_path, 8, 5, workers=2, gpus=2, cpus=2, mem="3G", layout="single")
+    before, found = set(tmp_path.iterdir()), json.loads(sweep.run("--estimate", "--json").stdout)
+    assert (found["probe"]["slots"], found["probe"]["memory_limit"]) == (2, 1.25 * 2**30)
+    assert found["probe"]["node"] in ("n1", "n2", "n3")
+    assert len({step.job for step in sweep.steps()} - {"-"}) == 1
+    assert {step.gpus for step in sweep.steps()} == {"0", "1"}
+    assert found["probe"]["seconds_per_epoch"] == pytest.approx(4 * PAUSE, rel=0.25)
+    assert found["sweep"]["gpu_hours"] * 3600 == pytest.approx(4 * found["sweep"]["seconds"])
+    waiting = sweep.start("--estimate", "slurm.flags.hold=true")
+    assert "Probing in job" in waiting.stdout.readline()
+    assert slurm("squeue", "-h", "-o", "%D %l %b").split() == ["1", "20:00", "gres:gpu:2"]
+    waiting.send_signal(signal.SIGINT)
+    assert (waiting.wait(30), slurm.jobs()) == (130, [])
+    assert set(tmp_path.iterdir()) - before == {tmp_path / "diary5"}
+
+
 def test_any_flag_can_be_changed_or_dropped(slurm, tmp_path):
     flags = {"signal": None, "requeue": None, "gpus-per-node": 2, "--mail_type": "END", "exclusive": True}
-    preview = toy(tmp_path, 1, 1, flags=flags, cpus=2).run("--dry-run").stdout
+    preview = light(tmp_path, 1, 1, flags=flags, cpus=2).run("--dry-run").stdout
     head, worker = preview.split("# The worker job")
     assert all(flag in worker for flag in ("--gpus-per-node=2", "--mail-type=END", "--exclusive\n"))
     assert not any(flag in worker for flag in ("--signal", "--requeue", "--gres", "wckey"))
@@ -190,14 +220,14 @@ def test_any_flag_can_be_changed_or_dropped(slurm, tmp_path):
 
 
 def test_jobs_that_keep_failing_stop_the_sweep_with_the_reason(slurm, tmp_path):
-    sweep = toy(tmp_path, 1, 1, setup="no_such_module_system load", head={"setup": [], "cpus": 1})
+    sweep = light(tmp_path, 1, 1, setup="no_such_module_system load", head={"setup": [], "cpus": 1})
     assert "no_such_module_system: command not found" in sweep.run("--wait", code=1).stderr
     wait_for(lambda: not slurm.jobs())
     assert "no_such_module_system" in sweep.run("--wait", "slurm.head.setup=null", code=1).stderr
 
 
 def test_the_cap_on_gpu_hours_stops_the_sweep_and_its_jobs(slurm, tmp_path):
-    sweep = toy(tmp_path, 1, 5000, gpus=2, cpus=1, max_gpu_hours=24 / 3600, setup="sleep 4", head={"setup": []})
+    sweep = light(tmp_path, 1, 5000, gpus=2, cpus=1, max_gpu_hours=24 / 3600, setup="sleep 4", head={"setup": []})
     assert "raise slurm.max_gpu_hours" in sweep.run("resources={gpus: 1, cpus: 1}", "--wait", code=1).stderr
     # The 4 s of setup count too.
     assert 24 <= sweep.state().gpu_seconds < 50
@@ -222,7 +252,7 @@ def test_one_allocation_of_two_nodes(slurm, tmp_path):
     ],
 )
 def test_every_gpu_of_the_users_own_job_is_used_however_it_was_asked_for(request_, slurm, tmp_path):
-    sweep = toy(tmp_path, 4, 40)
+    sweep = light(tmp_path, 4, 15)
     program = [sys.executable, "-m", "orchestrator.sweep", str(sweep.spec), "resources.gpus=1", "--dir", str(sweep.dir)]
     subprocess.run(["sbatch", "--nodes=2", *request_, f"--wrap={shlex.join(program)}"], check=True, **as_user())
     finish(sweep, slurm, 4)
@@ -235,7 +265,7 @@ def test_every_gpu_of_the_users_own_job_is_used_however_it_was_asked_for(request
     "launcher", [["sbatch", "--wait", "--nodes=1"], ["salloc", "--nodes=2"]], ids=["sbatch", "salloc"]
 )
 def test_inside_the_users_own_job_it_keeps_to_the_allocation(launcher, slurm, tmp_path):
-    sweep = toy(tmp_path, 3, 3)
+    sweep = light(tmp_path, 3, 3)
     program = [sys.executable, "-m", "orchestrator.sweep", str(sweep.spec), "--dir", str(sweep.dir)]
     program = [f"--wrap={shlex.join(program)}"] if launcher[0] == "sbatch" else program
     subprocess.run(

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.slurm import finish, progress, toy, wrap
+from tests.support.slurm import finish, light, progress, toy, wrap
 from tests.support.sweeps import ROOT, Sweep, command, wait_for
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -31,7 +31,7 @@ def test_a_hidden_partition_wrappers_a_submit_limit_and_defaults_from_the_enviro
         "partition=secret",
     )
     site.limit("MaxSubmitJobs=2")
-    sweep = toy(tmp_path, 3, 5, workers=3, cpus=1)
+    sweep = light(tmp_path, 3, 5, workers=3, cpus=1)
     try:
         sweep.run(env=environment)
         progress(sweep, site)
@@ -56,7 +56,7 @@ def test_a_hidden_partition_wrappers_a_submit_limit_and_defaults_from_the_enviro
     ],
 )
 def test_where_no_separate_head_could_run_it_runs_inside_a_worker(policy, site, tmp_path):
-    sweep = toy(tmp_path, 2, 2, partition="gpu", workers=2, gpus=1, cpus=1)
+    sweep = light(tmp_path, 2, 2, partition="gpu", workers=2, gpus=1, cpus=1)
     if "GPU" in policy:
         flags = ["Flags=DenyOnLimit"] * ("refuses" in policy)
         site("sacctmgr", "-i", "add", "qos", qos := policy[:6], "MinTRESPerJob=gres/gpu=1", *flags)
@@ -78,7 +78,7 @@ def test_where_no_separate_head_could_run_it_runs_inside_a_worker(policy, site, 
 
 
 def test_a_limit_that_only_the_queue_shows_is_refused_and_a_thin_default_gets_memory(site, tmp_path):
-    sweep = toy(tmp_path, 1, 1, workers=1, cpus=2)
+    sweep = light(tmp_path, 1, 1, workers=1, cpus=2)
     assert "--mem=5G" in sweep.run("slurm.partition=thin", "--dry-run").stdout.partition("# The worker job")[2]
     assert "--mem" not in sweep.run("--dry-run").stdout.partition("# The worker job")[2]
     site.limit("MaxWall=10")
@@ -87,7 +87,7 @@ def test_a_limit_that_only_the_queue_shows_is_refused_and_a_thin_default_gets_me
 
 
 def test_a_moved_folder_takes_its_jobs_along_and_a_copy_does_not(slurm, tmp_path):
-    sweep = toy(tmp_path, 1, 1, workers=1, flags={"hold": True})
+    sweep = light(tmp_path, 1, 1, workers=1, flags={"hold": True})
     sweep.run()
     copy = shutil.copytree(sweep.dir, tmp_path / "copy")
     assert "not running" in command("orchestrator", "cancel", copy).stdout
