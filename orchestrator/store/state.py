@@ -77,6 +77,8 @@ class State:
         #: The next number for a search trial, and for a confirmation.
         self.numbers = {"trial": 0, "confirm": 0}
         self.verdict: Verdict | None = None
+        #: The plan under which the verdict was reached.
+        self.verdict_plan: Plan | None = None
         self.created = self.updated = 0.0
         #: Time during which something was training, and GPU time held.
         self.seconds = self.gpu_seconds = 0.0
@@ -185,6 +187,7 @@ class State:
                 whole = not any(trial.state in UNFINISHED for trial in self.trials.values())
                 if whole and {event.verdict.trial, event.verdict.weights} <= self.trials.keys():
                     self._set_verdict(event.verdict)
+                    self.verdict_plan = self._plan
 
     def _apply_to_trial(self, event: Event, trial: Trial) -> None:
         match event:
