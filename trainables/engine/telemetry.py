@@ -96,12 +96,12 @@ class Monitor:
         #: Those since the slot was last found idle.
         self.samples: deque[Sample] = deque(maxlen=WINDOW)
         self.summary = summarise([Sample(0, None, 0, 0, None)], slot.setup.cpus, slot.setup.gpus)
+        self.closed = threading.Event()
         threading.Thread(target=self._keep_sampling, daemon=True).start()
 
     def _keep_sampling(self) -> None:
         slot, pause = self.slot, _SHORTEST_PAUSE
-        while True:
-            time.sleep(pause)
+        while not self.closed.wait(pause):
             started = time.monotonic()
             if slot.assignment is None and started - slot.idle_since > _SHORTEST_PAUSE / 2:
                 self.samples.clear()
@@ -112,6 +112,9 @@ class Monitor:
             summary.starved = bool(slot.setup.gpus) and settled and is_starved(summary)
             self.summary = summary
             pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, (time.monotonic() - started) / _LARGEST_SHARE))
+
+    def close(self) -> None:
+        self.closed.set()
 
     def read(self) -> Reading:
         """It waits for nothing, so a GPU that hangs cannot silence its slot."""

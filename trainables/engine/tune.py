@@ -31,4 +31,5 @@ class SlotTrainable(tune.Trainable):
         return {"reply": reply, "place": self.place, "reading": self.monitor.read() if self.slot.assignment else before}
 
     def cleanup(self) -> None:
+        self.monitor.close()
         self.slot.trainer.forker.close()
