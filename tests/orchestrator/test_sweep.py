@@ -6,6 +6,7 @@ import pty
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -16,11 +17,13 @@ import optuna
 import psutil
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 from orchestrator.store import events
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader, Writer, identify
 from orchestrator.system import machine
+from tests.support.slots import script
 from tests.support.sweeps import ROOT, TOY, Sweep, command, free_port, need, read_diary, wait_for
 
 shared = pytest.mark.xdist_group("finished")
@@ -60,6 +63,18 @@ def test_what_a_sweep_leaves(finished):
     assert not best["partial"]
     assert finished.output.stderr == ""
     assert not re.search(r"\x1b|INFO|WARNING|Ray", finished.output.stdout)
+
+
+@shared
+def test_show_gives_a_trials_curve_and_weights(finished):
+    state = finished.state()
+    trial = state.trials[state.verdict.weights]
+    found, text = json.loads(finished.ask("show", trial.id, "--json").stdout), finished.ask("show", trial.id).stdout
+    logged = finished.client().get_metric_history(found["mlflow_run_id"], "train/loss")
+    assert [(row["epoch"], row["train/loss"]) for row in found["curve"]] == sorted((p.step, p.value) for p in logged)
+    assert trial.id in torch.load(found["weights"])
+    assert (found["node"], found["repeats"]) == (socket.gethostname(), trial.source)
+    assert all(words in text for words in (found["weights"], "hidden=32", f"\n10     {trial.score:.5g}"))
 
 
 @shared
@@ -112,9 +127,15 @@ def test_reading_a_folder_imports_nothing_heavy_and_none_of_its_code(finished, t
     for name, heavy in (
         ("status", "torch|ray|mlflow|optuna|pyarrow"),
         ("best", "torch|ray|mlflow|optuna|pyarrow"),
+        ("show . 1", "torch|ray|mlflow|optuna|pyarrow"),
         ("report", "torch|ray|mlflow"),
     ):
-        done = command("orchestrator", name, ".", cwd=copy, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+        done = command(
+            "orchestrator",
+            *(name.split() if " " in name else [name, "."]),
+            cwd=copy,
+            env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"},
+        )
         assert not re.search(rf"\| +({heavy}|trap)$", done.stderr, re.MULTILINE)
     assert not [path for path in finished.dir.rglob("*") if path.suffix in (".pkl", ".pickle")]
 
@@ -140,6 +161,17 @@ def test_bad_trials_stop_no_others_and_retry_reruns_only_them(tmp_path):
     assert [row["state"] for row in sweep.trials()] == ["complete", "failed", "failed", "diverged", "complete"]
     assert "RuntimeError: asked to fail" in sweep.ask("status").stdout
     assert "in misbehave" in sweep.ask("logs").stdout
+    assert ("in misbehave" in sweep.ask("logs", 1).stdout, "in misbehave" in sweep.ask("logs", 0).stdout) == (
+        True,
+        False,
+    )
+    died = json.loads(sweep.ask("show", "trial-2", "--json").stdout)
+    assert (died["state"], died["settings"]["fault"], died["weights"]) == ("failed", "die", None)
+    assert [(one["node"], one["cause"]) for one in died["failures"]] == [(socket.gethostname(), "killed")] * 6
+    assert "asked to fail" in sweep.ask("show", 1).stdout
+    assert "trial-0000 to trial-0004" in sweep.ask("show", 5, code=2).stderr
+    assert "is not a trial" in sweep.ask("logs", "../driver", code=2).stderr
+    assert "already ended" in sweep.ask("cancel", 0).stdout
     (tmp_path / "cure").touch()
     diary.unlink()
     sweep.ask("retry")
@@ -193,14 +225,21 @@ def test_a_sweep_listens_on_loopback_only_and_calls_no_other_host(tmp_path):
     assert not (tmp_path / ".ray").exists()
 
 
-def test_the_terminal_shows_leaders_a_second_command_changes_nothing_and_cancel_stops_it(tmp_path):
-    sweep = Sweep(tmp_path, TOY | {"space": {"seed": [1, 2, 3]}, "settings": {"pause": 0.1, "epochs": 500}})
+def test_the_terminal_shows_leaders_and_slots_a_second_command_changes_nothing_and_cancel_stops_it(tmp_path):
+    spec = {
+        "space": {"seed": [1, 2, 3]},
+        "settings": {"pause": 0.1, "epochs": 500},
+        "resources": {"cpus": 1},
+        "pack": 1,
+    }
+    sweep = Sweep(tmp_path, TOY | spec)
     screen, line = pty.openpty()
     arguments = [sys.executable, "-m", "orchestrator.sweep", sweep.spec, "--dir", sweep.dir]
-    with psutil.Popen(arguments, stdout=line, env=os.environ | sweep.env | {"TERM": "xterm"}) as first:
+    one_slot = {"SLURM_MEM_PER_NODE": "2048"}
+    with psutil.Popen(arguments, stdout=line, env=os.environ | sweep.env | one_slot | {"TERM": "xterm"}) as first:
         try:
             shown = b""
-            while not re.search(rb"left.*trial-0000 +0\.\d+", shown, re.DOTALL):
+            while not re.search(rb"left.*trial-0000 +0\.\d+.*examples/s", shown, re.DOTALL):
                 shown = shown[-5000:] + os.read(screen, 65536)
             threading.Thread(
                 target=lambda: [None for _ in iter(lambda: os.read(screen, 65536), b"")], daemon=True
@@ -216,13 +255,45 @@ def test_the_terminal_shows_leaders_a_second_command_changes_nothing_and_cancel_
             assert "already live" in sweep.run("trials=2").stdout
             assert (sweep.status()["state"], sweep.status()["total"]) == ("running", 3)
             assert "Partial" in sweep.ask("report").stdout
+            (worker,) = sweep.status()["workers"]
+            assert (worker["node"], worker["device"], worker["trials"]) == (socket.gethostname(), "CPU", ["trial-0000"])
+            # A batch of 16 takes 0.1 s to come.
+            assert 60 < worker["examples_per_second"] < 170
+            assert (worker["data_wait"] > 0.4, worker["memory"] > 2**25, worker["starved"]) == (True, True, False)
+            assert sweep.ask("cancel", 0).stdout == "trial-0000 is cancelled.\n"
+            wait_for(lambda: sweep.now().search[1].epoch if len(sweep.now().search) > 1 else 0)
             sweep.ask("cancel")
             assert first.wait(60) == 130
         finally:
             first.send_signal(signal.SIGKILL) if first.poll() is None else None
-    assert sweep.status()["state"] == "cancelled"
+    assert (sweep.status()["state"], sweep.status()["workers"]) == ("cancelled", [])
     assert {run.info.status for run in sweep.runs(sweep.client())} == {"KILLED"}
     wait_for(lambda: not sweep.processes(), 30)
+    assert sweep.ask("cancel", 1).stdout == "trial-0001 is cancelled.\n"
+    assert (sweep.status()["state"], sweep.status()["trials"]["cancelled"]) == ("cancelled", 2)
+
+
+def test_a_cancelled_trial_of_a_script_ends_its_process_cannot_win_and_can_be_run_again(tmp_path):
+    text = """
+        import os, sys, time
+        x = int(sys.argv[1].partition("=")[2])
+        print(f"loss={x}")
+        if x == 1 and not os.path.exists("pid"):
+            open("pid", "w").write(str(os.getpid()))
+            time.sleep(600)
+    """
+    sweep = Sweep(tmp_path, script(tmp_path, text) | {"include": [{"x": 1}, {"x": 2}]})
+    process = sweep.start(cwd=tmp_path)
+    wait_for(lambda: sweep.now().search and sweep.now().search[0].epoch)
+    assert sweep.ask("logs", 0).stdout == "loss=1\n"
+    sweep.ask("cancel", 0)
+    assert process.wait(60) == 0
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+    assert ([row["state"] for row in sweep.trials()], sweep.best()["params"]) == (["cancelled", "complete"], {"x": 2})
+    assert "only a failed or cancelled" in sweep.ask("retry", 1, code=2).stderr
+    sweep.ask("retry", 0)
+    sweep.check_whole(2)
+    assert sweep.best()["params"] == {"x": 1}
 
 
 def test_the_image_sweep_prepares_raw_data_and_its_model_embeds_files(small_tasks, folders, tmp_path):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -88,11 +89,15 @@ def test_a_head_and_two_workers(slurm, tmp_path):
 
 
 def test_a_cancelled_worker_a_requeued_head_and_preemption_of_everything(slurm, tmp_path):
-    sweep = toy(tmp_path, 2, 300, settings={"troubles": tmp_path}, workers=2, cpus=1)
+    sweep = toy(tmp_path, 2, 300, settings={"troubles": tmp_path}, workers=2, cpus=1, gpus=1)
     sweep.run()
     progress(sweep, slurm, jobs=2)
     slurm("scancel", slurm.jobs("worker")[0].id)
     progress(sweep, slurm)
+    # The toy task sleeps for each batch.
+    wait_for(
+        lambda: time.sleep(1) or re.search(r"GPU \d on n\d is starved: it waits for data", sweep.ask("status").stdout)
+    )
     slurm("scontrol", "requeue", slurm.jobs("head")[0].id)
     wait_for(lambda: slurm.jobs("head", "PENDING"))
     progress(sweep, slurm)
