@@ -45,7 +45,7 @@ def assignment(planner: Planner, pack: Pack, number: int) -> Assignment:
     waits = 2 if case and case.failure and case.failure.cause == "hung" and not case.witnesses else 1
     return Assignment(
         task=plan.spec.trainable,
-        members=[Member(trial.id, plan.settings(trial.params), latest(folder, trial)) for trial in pack.trials],
+        members=[Member(trial.id, plan.settings(trial.params | trial.seeds), latest(folder, trial)) for trial in pack.trials],
         epoch=key.epoch,
         step=key.step,
         until=key.until,

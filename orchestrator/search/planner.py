@@ -2,28 +2,34 @@
 
 import logging
 import math
+import random
 import sys
 from collections.abc import Sequence
 
 from orchestrator.errors import Halt
 from orchestrator.search import progress
+from orchestrator.search.budget import Budget, is_waiting
 from orchestrator.search.confirm import Confirmation
 from orchestrator.search.faults import RULES, Faults
 from orchestrator.search.halving import Halving
+from orchestrator.search.model import Model
+from orchestrator.search.pruning import AutoPruner
 from orchestrator.search.queue import Pack, PackKey, Queue
 from orchestrator.search.sampler import Sampler
+from orchestrator.search.shortlist import Shortlist
 from orchestrator.spec.plan import Plan
-from orchestrator.spec.schema import MAX_TRIALS
+from orchestrator.spec.schema import ADAPTIVE, MAX_TRIALS
 from orchestrator.store import events
 from orchestrator.store.checkpoints import Checkpoints, latest
 from orchestrator.store.journal import Writer
 from orchestrator.store.state import UNFINISHED, Trial
+from orchestrator.store.verdict import Verdict
 from trainables.engine.integrity import DamagedCheckpoint, verified
 from trainables.errors import StorageError
 from trainables.protocol import Failure, Params, Place, Report
 
-# Packs are kept small enough that each slot trains this many in turn, for TPE to learn in between.
-TPE_ROUNDS = 4
+# Packs are kept small enough that each slot trains this many in turn, for the sampler to learn in between.
+ROUNDS = 4
 # With this many failures and no sign of life, no new trial is drawn: for a task, and for other code.
 HOPELESS_TASK, HOPELESS_CODE = 8, 4
 # The sweep stops at a run of failures that is less likely than this, given the share that failed before it.
@@ -37,8 +43,12 @@ class Planner:
         self.plan = plan
         self.journal = journal
         self.state = state = journal.state
-        self.sampler = Sampler(plan, state)
-        self.halving = Halving(plan, state.search)
+        self.model, self.budget = Model(plan, state), Budget(plan, state)
+        self.sampler = Sampler(plan, state, self.model)
+        self.auto = AutoPruner(self.model, self.budget)
+        self.pruner = self.auto if plan.prunes_by_model else Halving(plan, state.search)
+        self.shortlist: Shortlist | None = None
+        self.slots = plan.placement.slots
         self.checkpoints = Checkpoints(journal.folder, state)
         self.faults = Faults(journal)
         self.queue = Queue()
@@ -52,8 +62,11 @@ class Planner:
         self.exhausted = self.concluded = False
         self.clear_strays()
         for trial in state.trials.values():
-            if trial.state in UNFINISHED:
+            if is_waiting(plan, trial):
+                self.auto.waiting[trial] = None
+            elif trial.state in UNFINISHED:
                 self._enqueue(trial)
+        self._prune([trial for trial in self.auto.waiting if not trial.rival])
         points = filter(self.sampler.admit, map(plan.completed, plan.spec.include))
         self._create("include", [(None, point) for point in points])
         self._settle()
@@ -77,7 +90,7 @@ class Planner:
         """How many more search trials may be drawn."""
         if self.exhausted or self._out_of_time() or self._hopeless():
             return 0
-        return max(0, (self.plan.total or MAX_TRIALS) - len(self.state.search))
+        return int(max(0, min((self.plan.total or MAX_TRIALS) - len(self.state.search), self.budget.new_trials())))
 
     def pack_size(self, slots: int) -> int:
         if self.plan.spec.pack:
@@ -85,10 +98,10 @@ class Planner:
         size: float = self.plan.traits.max_pack
         left = self.undrawn() + self.queue.size + sum(len(pack.trials) for pack in self.running)
         size = min(size, left / slots)
-        if self.plan.spec.sampler == "tpe" and self.undrawn():
-            # Without a trial budget, packs grow with the history.
-            horizon = self.plan.spec.trials or max(64, len(self.state.search))
-            size = min(size, horizon / (slots * TPE_ROUNDS))
+        if self.plan.spec.sampler in ADAPTIVE and self.undrawn():
+            # Without a number of trials, packs grow with the history.
+            horizon = min(self.plan.spec.trials or max(64, len(self.state.search)), 8 * (self.plan.spec.budget or math.inf))
+            size = min(size, horizon / (slots * ROUNDS))
         return max(1, math.ceil(size))
 
     def demand(self, slots: int) -> int:
@@ -99,6 +112,7 @@ class Planner:
     def next_pack(self, slots: int, place: Place = HERE) -> Pack | None:
         """The work for an idle slot at `place`, in a cluster that should come to have `slots`."""
         self.faults.join(place)
+        self.slots = slots
         self._discard_if_out_of_time()
         pack = (self._retry(place) or self._take(slots, place)) if self.faults.is_open(place) else None
         if pack is None:
@@ -127,6 +141,7 @@ class Planner:
             late = [trial for trial in self.state.search if trial.kind == "search" and not trial.started]
             self.queue.remove(set(late))
             self.journal.record_all(events.Discard(trial.id) for trial in late)
+            self.budget.note(late)
 
     def _draw(self, wanted: int) -> bool:
         count = min(wanted, self.undrawn())
@@ -141,12 +156,41 @@ class Planner:
             events.Create(f"{prefix}-{number:04}", number, kind, params, source.id if source else None)
             for number, (source, params) in enumerate(points, self.state.numbers[prefix])
         ]
+        for event in created if kind == "search" and (name := self.plan.own_seed) else ():
+            event.seeds = {name: random.Random(f"{self.plan.spec.seed}/own/{event.number}").getrandbits(31)}
         self.journal.record_all(created)
-        for event in created:
-            self._enqueue(self.state.trials[event.trial])
+        trials = [self.state.trials[event.trial] for event in created]
+        self.budget.note(trials)
+        for trial in trials:
+            self._enqueue(trial)
+
+    def _note(self, trials: list[Trial], written: str | None = None) -> None:
+        """Bring all that follows these trials up to date with the journal."""
+        self.checkpoints.update(trials, written)
+        self.model.note(trials)
+        self.budget.note(trials)
+        self.shortlist = self.shortlist if all(trial.kind == "confirm" or trial.test for trial in trials) else None
+
+    def _prune(self, trials: list[Trial]) -> None:
+        self.journal.record_all(progress.pruning_events(trials))
+        for trial in trials:
+            self.auto.waiting.pop(trial, None)
+        self._note(trials)
+
+    def cancel(self, trial: Trial) -> None:
+        """End an unfinished trial. A pack that is left with no other is over, and no report of it may follow."""
+        self.journal.record(events.Cancel(trial.id), progress.creation(trial))
+        self.queue.remove({trial})
+        for held in (self.retries, self.faults.cases, self.auto.waiting):
+            held.pop(trial, None)
+        self.running -= {
+            pack for pack in self.running if trial in pack.trials and all(one.state != "running" for one in pack.trials)
+        }
+        self._note([trial])
+        self._settle()
 
     def rungs(self, trial: Trial) -> tuple[int, ...]:
-        return () if trial.kind == "confirm" else self.halving.rungs(self.plan.epochs(trial.params))
+        return () if trial.kind == "confirm" else self.plan.rungs(trial.params)
 
     def _enqueue(self, trial: Trial, limit: int = sys.maxsize) -> None:
         epoch, step = trial.position
@@ -163,24 +207,49 @@ class Planner:
         """When nothing is left to train, move on: to confirmation, to the test, to the verdict."""
         while self.faults.pardoned:
             self._run_again(self.faults.pardoned.pop())
+        self._promote()
         if self.concluded or self.running or self.waiting or self.undrawn():
             return
+        self._prune(list(self.auto.waiting))
+        if self.undrawn():
+            return
         if self.state.ranked():
-            confirmation = Confirmation(self.plan, self.state)
-            self._create("confirm", confirmation.missing)
-            for trial in [] if confirmation.missing else confirmation.untested():
-                if trial in self.unscorable:
-                    raise Halt(
-                        f"there is no verdict, since {trial.id} cannot be scored on test: {self.unscorable[trial]}"
-                    )
-                # Scored alone, a large model ends in a file of its own, ready to be published.
-                self._enqueue(trial, sys.maxsize if self.plan.traits.stacked else 1)
-            verdict = None if self.waiting else confirmation.verdict()
+            verdict = self._standing_verdict() or self._confirm()
             if verdict is None or not self._has_whole_weights(self.state.trials[verdict.weights]):
                 return
             if verdict != self.state.verdict:
                 self.journal.record(events.Conclude(verdict))
+            self.checkpoints.release_all_but_winner()
         self.concluded = True
+
+    def _promote(self) -> None:
+        spec, traits = self.plan.spec, self.plan.traits
+        # A stack takes no longer than one trial. Other trials go on one to a slot, so that each result can spare the next.
+        room = self.slots * (spec.pack or (traits.max_pack if traits.stacked else 1))
+        busy = self.waiting + sum(len(pack.trials) for pack in self.running)
+        promoted, lost = self.auto.review(not self.undrawn(), room - busy)
+        for trial in promoted:
+            self._enqueue(trial)
+        if lost:
+            self._prune(lost)
+
+    def _standing_verdict(self) -> Verdict | None:
+        """The verdict that the sweep has, unless the spec now asks for another. Any new trial has ended it."""
+        before, asked = self.state.verdict_plan, {"confirm", "test", "budget"}
+        same = before and before.spec.model_dump(include=asked) == self.plan.spec.model_dump(include=asked)
+        return self.state.verdict if same else None
+
+    def _confirm(self) -> Verdict | None:
+        """Queue whatever the verdict still needs, or return it."""
+        self.shortlist = self.shortlist or Shortlist(self.plan, self.state, self.checkpoints.with_weights())
+        confirmation = Confirmation(self.shortlist, self.budget.left)
+        self._create("confirm", confirmation.missing)
+        for trial in [] if confirmation.missing else confirmation.untested():
+            if trial in self.unscorable:
+                raise Halt(f"there is no verdict, since {trial.id} cannot be scored on test: {self.unscorable[trial]}")
+            # Scored alone, a large model ends in a file of its own, ready to be published.
+            self._enqueue(trial, sys.maxsize if self.plan.traits.stacked else 1)
+        return None if self.waiting else confirmation.verdict()
 
     def _has_whole_weights(self, trial: Trial) -> bool:
         """If they are damaged, the trial is trained again, rather than publish them."""
@@ -201,28 +270,37 @@ class Planner:
     def _run_again(self, trial: Trial) -> None:
         if self.unscorable.pop(trial, None) is None and trial.state == "failed":
             self.journal.record(events.Retry(trial.id))
+            self._note([trial])
             self._enqueue(trial)
 
     def report(self, pack: Pack, report: Report) -> bool:
         """Record a report, and return whether the pack is over."""
-        trials = [trial for trial in pack.trials if trial.id in report.outcomes]
+        trials = [trial for trial in pack.trials if trial.id in report.outcomes and trial.state != "cancelled"]
+        judged = {} if pack.key.test else progress.at_rung(self.plan, trials, report)
         if pack.key.test:
             self.journal.record_all(progress.test_events(report))
         else:
-            self.journal.record_all(progress.training_events(self.plan, self.halving, trials, report))
-        self.checkpoints.update(trials, report.checkpoint)
+            fates = self.pruner.fates(report.epoch, judged) if judged else {}
+            self.journal.record_all(progress.training_events(trials, report, fates))
+        self._note(trials, report.checkpoint)
+        self.auto.waiting |= {trial: None for trial in judged if trial.state == "pending"}
+        if self.plan.prunes_by_model and not self.plan.traits.pauses:
+            drawn = [trial for trial in judged if trial.kind == "search" and trial.state == "running"]
+            self._prune([trial for trial in drawn if not self.auto.goes_on(trial, not self.undrawn())])
         ended = all(trial.state != "running" for trial in trials)
         finished = ended or (report.done and report.epoch == pack.key.until)
         self.faults.progress(trials, pack.place, finished)
         if finished:
             self.failed_in_a_row = []
-        if report.done or ended:
+        # The others are packed again, so that a cancelled trial costs no more.
+        over = report.done or ended or any(trial.state == "cancelled" for trial in pack.trials)
+        if over:
             self.running.remove(pack)
             for trial in trials:
                 if trial.state == "running":
                     self._enqueue(trial, pack.key.limit)
         self._settle()
-        return report.done or ended
+        return over
 
     def failure(self, pack: Pack, failure: Failure, stopping: bool = False) -> None:
         """`stopping`: the sweep has itself asked its slots to stop, so that a preemption is no incident."""
@@ -256,7 +334,7 @@ class Planner:
         fate = f"is damaged, and was moved to {moved.parent}" if moved else "is missing"
         self.faults.note("storage", node, f"checkpoint {name} {fate}. Its trials went back to an earlier state")
         self.journal.record_all(events.Rewind(trial.id) for trial in lost)
-        self.checkpoints.update(lost)
+        self._note(lost)
 
     def _give_up(self, trial: Trial, test: bool, failure: Failure) -> None:
         if test:
@@ -264,6 +342,7 @@ class Planner:
             self.unscorable[trial] = failure.message
             return
         self.journal.record(events.Fail(trial.id, failure.message, failure.traceback), progress.creation(trial))
+        self._note([trial])
         self.failed_in_a_row.append(trial)
         self._stop_if_all_fail(failure)
 

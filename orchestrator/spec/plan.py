@@ -11,8 +11,12 @@ from orchestrator.spec.schema import ADAPTIVE, Pruner, Spec
 from orchestrator.spec.space import Dimension, Space, holds
 from trainables.protocol import Conditions, Control, Objective, Params, Traits
 
+#: The settings that choose a trial's luck.
+SEEDS = ("seed", "weights_seed")
 # The share of the epochs before the first rung: `auto` has a model to tell it how little that says.
 _GRACE_SHARES = {"auto": 0.02, "asha": 0.25}
+# A later rung would save too little to be worth losing a result.
+_LAST_RUNG_SHARE = 0.75
 
 
 def describe(params: Params) -> str:
@@ -132,9 +136,9 @@ class Plan(BaseModel):
     def why_no_pruning(self) -> str | None:
         if self.spec.pruner is None:
             return "the pruner is off"
-        if "epochs" not in self.fixed | self.spec.space:
+        if "epochs" not in self.fixed and "epochs" not in self.spec.space:
             return "settings.epochs does not give the length of a full trial"
-        if "seed" in self.spec.space:
+        if self.spec.space.keys() & SEEDS:
             return "seeds are searched, and a mean over the surviving seeds would be too good"
         return None
 
@@ -143,14 +147,32 @@ class Plan(BaseModel):
             return searched.ends
         return [self.fixed.get("epochs", 1)]
 
-    @property
+    @cached_property
     def grace(self) -> int:
         """The epochs before the first rung."""
         pruner = self.spec.pruner or Pruner()
         share = min(self._epoch_ends()) * _GRACE_SHARES[pruner.name]
         return pruner.grace or max(1, math.ceil(share) if pruner.name == "asha" else round(share))
 
+    def rungs(self, params: Params) -> tuple[int, ...]:
+        """The epochs after which a trial is judged."""
+        rungs, rung, pruner = [], self.grace, self.spec.pruner if self.prunes else None
+        while pruner and rung <= _LAST_RUNG_SHARE * (self.epochs(params) or 0):
+            rungs.append(rung)
+            rung *= pruner.factor
+        return tuple(rungs)
+
+    @cached_property
+    def prunes_by_model(self) -> bool:
+        pruner = self.spec.pruner
+        return bool(pruner and pruner.name == "auto" and self.rungs({"epochs": self.full_length}))
+
     @property
+    def waits_at_rungs(self) -> bool:
+        """Whether a trial at a rung is set aside, to be promoted or pruned once more is known."""
+        return self.prunes_by_model and self.traits.pauses
+
+    @cached_property
     def full_length(self) -> int:
         """The epochs of the longest trial; 1 where a script does not state them."""
         return max(self._epoch_ends())
@@ -163,7 +185,7 @@ class Plan(BaseModel):
     def own_seed(self) -> str | None:
         """The setting in which each drawn trial has a value of its own, so that the search cannot fit one seed's luck."""
         name = "weights_seed" if self.traits.kind == "task" else "seed"
-        chosen = {"seed", name} & {*self.spec.space, *self.spec.settings}
+        chosen = {*self.spec.space, *self.spec.settings}.intersection(SEEDS)
         return name if self.spec.sampler in ADAPTIVE and name in self.fixed and not chosen and self.spec.space else None
 
     def pins(self, earlier: "Plan") -> list[str]:

@@ -9,8 +9,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstr
 from orchestrator.spec import units
 
 MAX_TRIALS = 1_000_000
+OPTUNA_SAMPLERS = {"tpe": "TPESampler", "gp": "GPSampler", "cmaes": "CmaEsSampler"}
 #: The samplers that learn from results.
-ADAPTIVE = ("auto", "tpe", "gp", "cmaes")
+ADAPTIVE = ("auto", *OPTUNA_SAMPLERS)
 
 
 def lowered(value: Any) -> Any:
@@ -121,7 +122,7 @@ class Objective(Section):
 
 
 class Pruner(Section):
-    name: Annotated[Literal["auto", "asha"], Lowered] = "asha"
+    name: Annotated[Literal["auto", "asha"], Lowered] = "auto"
     """`auto` cuts as early as this sweep's curves allow. `asha` keeps a fixed share at each rung."""
     grace: Count | None = None
     """Epochs before the first cut."""
@@ -216,7 +217,7 @@ class Spec(Section):
     budget: Annotated[Number, Field(ge=1)] | None = None
     """Search and confirmation together cost at most this many full trainings."""
     seed: Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(not_boolean)] = 0
-    sampler: Annotated[Literal["auto", "tpe", "gp", "cmaes", "random", "qmc", "grid"], Lowered] = "tpe"
+    sampler: Annotated[Literal["auto", "tpe", "gp", "cmaes", "random", "qmc", "grid"], Lowered] = "auto"
     """A name, or a mapping of `name` and the options of that sampler in Optuna."""
     sampler_options: dict[str, Any] = {}
     """The options, apart from the name."""

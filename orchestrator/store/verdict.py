@@ -24,6 +24,8 @@ class Difference(Interval):
     #: The number of pairs that could have been chosen, for which the interval is widened.
     choices: int
     gain: bool
+    #: The number of times at which the race could have stopped, for which it is widened too.
+    looks: int = 1
 
 
 class Candidate(_Part):
@@ -36,6 +38,8 @@ class Candidate(_Part):
     control: str | None
     seeds: int
     validation: Interval | None
+    #: Whether it got fewer seeds than the winner, since more could have changed nothing.
+    dropped: bool = False
 
 
 class Comparison(Candidate):
@@ -54,3 +58,7 @@ class Verdict(_Part):
     confirmed: Candidate | None = None
     candidates: list[Candidate] = []
     comparisons: list[Comparison] = []
+    #: The model's estimate of the mean of an unconfirmed winner, if it was chosen over the top single score.
+    estimate: Interval | None = None
+    #: Whether the budget allowed fewer seeds or candidates than were asked for, or none.
+    short: bool = False
