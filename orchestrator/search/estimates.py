@@ -13,8 +13,6 @@ from trainables.protocol import Params
 _TRIALS = 700
 # With fewer trials than this, a model knows no more than their own scores do.
 _FEWEST = 8
-# The share of a trial's luck that counts for it, since the model may be smoother than the truth.
-_LUCK = 0.25
 _SHORTLIST, _DRAWS = 64, 512
 _CHUNK = 2048
 
@@ -23,12 +21,12 @@ class Estimates:
     def __init__(self, model: Model, posterior: gp.Posterior) -> None:
         self.model, self.posterior, self.features = model, posterior, model.features
 
-    def _in_units(self, inputs: gp.Inputs, luck: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    def _in_units(self, inputs: gp.Inputs) -> tuple[np.ndarray, np.ndarray]:
         """On the objective's own scale, where luck is skewed, and so moves the mean."""
         scales, (nodes, weights) = self.posterior.scales, np.polynomial.hermite_e.hermegauss(7)
         weights = weights / weights.sum()
         parts = np.array_split(np.arange(len(inputs.times)), len(inputs.times) // _CHUNK + 1)
-        means, variances = np.hstack([self.posterior.predict(inputs.take(rows), luck)[:2] for rows in parts])
+        means, variances = np.hstack([self.posterior.predict(inputs.take(rows))[:2] for rows in parts])
         doubted = means[:, None] + np.sqrt(variances)[:, None] * nodes
         values = self.model.warp.inverse(doubted[..., None] + np.hypot(scales.luck, scales.noise) * nodes) @ weights
         centres = values @ weights
@@ -63,10 +61,10 @@ class Estimates:
         So the second is not a near copy of the first, from which fresh seeds could not tell it.
         """
         inputs = self.model.inputs(trials)
-        rows = np.argsort(-self.posterior.mean(inputs, _LUCK), kind="stable")[: max(_SHORTLIST, count)]
+        rows = np.argsort(-self.posterior.mean(inputs), kind="stable")[: max(_SHORTLIST, count)]
         inputs = inputs.take(rows)
-        means, _, loadings = self.posterior.predict(inputs, _LUCK)
-        covariance = self.posterior.scales.covariance(inputs, inputs, _LUCK**2) - loadings.T @ loadings
+        means, _, loadings = self.posterior.predict(inputs)
+        covariance = self.posterior.between(inputs, loadings, np.arange(len(rows)))
         source = np.random.default_rng(0)
         draws = source.multivariate_normal(means, covariance + 1e-6 * np.eye(len(rows)), _DRAWS, method="cholesky")
         chosen = [0]
@@ -78,7 +76,7 @@ class Estimates:
 
     def surely_better(self, trials: list[Trial]) -> Trial | None:
         """The one whose mean is best, if it is ahead of the first one's by more than the model's doubt."""
-        leads, deviations = self.posterior.against(self.model.inputs(trials), 0, _LUCK)
+        leads, deviations = self.posterior.against_first(self.model.inputs(trials))
         best = int(np.argmax(leads))
         return trials[best] if leads[best] > deviations[best] else None
 

@@ -11,7 +11,10 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
 
 # The priors of the logs of `Scales`' numbers, as (median, deviation). Scores come standardised.
-_SIGNAL, _LUCK, _NOISE, _MEMORY, _GROWTH = (1.0, 0.7), (0.2, 1.0), (0.1, 1.0), (3.0, 0.7), (1.0, 0.15)
+_SIGNAL, _LUCK, _NOISE, _GROWTH = (1.0, 0.7), (0.2, 1.0), (0.1, 1.0), (1.0, 0.15)
+_MEMORY, _LUCK_MEMORY = (3.0, 0.7), (3.0, 0.7)
+# Luck below about this share of the signal is more likely a configuration's own, which the model is too smooth to follow.
+_ROUGHNESS = 0.3
 # A length scale's median is this times the root of the number of dimensions, as distances grow so.
 _LENGTH = 0.3, 0.8
 _STEPS = 20
@@ -43,15 +46,18 @@ class Scales:
 
     def __post_init__(self) -> None:
         #: `memory` is how long, in log epochs, a score says something of later ones. `growth`: of the signal, over them.
-        self.signal, self.luck, self.noise, self.memory, self.growth = np.exp(self.logs[:5])
-        self.lengths = np.exp(self.logs[5:])[self.groups]
+        self.signal, self.luck, self.noise, self.memory, self.luck_memory, self.growth = np.exp(self.logs[:6])
+        self.lengths = np.exp(self.logs[6:])[self.groups]
+        #: The share of a trial's luck that counts for its configuration.
+        self.credit = 1 / (1 + (self.luck / (_ROUGHNESS * self.signal)) ** 2)
 
     def amplitude(self, times: np.ndarray) -> np.ndarray:
         return self.signal * self.growth**times
 
-    def correlation(self, time: float) -> float:
-        """Between a configuration's mean then and at full length."""
-        return float(_matern(np.array(abs(time) / self.memory)))
+    def explained(self, time: float) -> float:
+        """The share of the variance of configurations' means at full length that one score at this time accounts for."""
+        signal = float(self.amplitude(np.array(time))) ** 2
+        return float(_matern(np.array(abs(time) / self.memory))) ** 2 * signal / (signal + self.luck**2 + self.noise**2)
 
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         first, second = first / self.lengths, second / self.lengths
@@ -63,11 +69,15 @@ class Scales:
         shared = _matern(self.distances(first.points, second.points))
         shared *= self.amplitude(first.times)[:, None]
         shared *= self.amplitude(second.times)
-        if luck:
-            shared += luck * self.luck**2 * (first.trials[:, None] == second.trials)
         # There are few distinct times. The 1 is the level that all points share at each.
         times, places = np.unique(first.times, return_inverse=True)
-        return (shared + 1) * _matern(np.abs(times[:, None] - second.times) / self.memory)[places]
+        shared += 1
+        shared *= _matern(np.abs(times[:, None] - second.times) / self.memory)[places]
+        if luck:
+            rows, columns = np.nonzero(first.trials[:, None] == second.trials)
+            gaps = np.abs(first.times[rows] - second.times[columns]) / self.luck_memory
+            shared[rows, columns] += luck * self.luck**2 * _matern(gaps)
+        return shared
 
 
 def _matern(distances: np.ndarray) -> np.ndarray:
@@ -77,7 +87,7 @@ def _matern(distances: np.ndarray) -> np.ndarray:
 def _priors(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = len(set(groups.tolist()))
     lengths = [(_LENGTH[0] * count**0.5, _LENGTH[1])] * count
-    medians, deviations = np.array([_SIGNAL, _LUCK, _NOISE, _MEMORY, _GROWTH, *lengths]).T
+    medians, deviations = np.array([_SIGNAL, _LUCK, _NOISE, _MEMORY, _LUCK_MEMORY, _GROWTH, *lengths]).T
     return np.log(medians), deviations
 
 
@@ -87,9 +97,12 @@ def loss(logs: np.ndarray, groups: np.ndarray, inputs: Inputs, scores: np.ndarra
     distances, gaps = scales.distances(points, points), np.abs(times[:, None] - times) / scales.memory
     in_time, amplitudes = _matern(gaps), scales.amplitude(times)
     decay = np.exp(-distances) * np.outer(amplitudes, amplitudes) * in_time
-    signal, luck = decay * (1 + distances), scales.luck**2 * (trials[:, None] == trials) * in_time
-    smooth = signal + luck + in_time
-    lower = cholesky(smooth + (scales.noise**2 + _JITTER) * np.eye(len(scores)), lower=True, check_finite=False)
+    signal, pairs = decay * (1 + distances), np.nonzero(trials[:, None] == trials)
+    luck_gaps = gaps[pairs] * scales.memory / scales.luck_memory
+    luck, smooth = scales.luck**2 * _matern(luck_gaps), signal + in_time
+    covariance = smooth + (scales.noise**2 + _JITTER) * np.eye(len(scores))
+    covariance[pairs] += luck
+    lower = cholesky(covariance, lower=True, check_finite=False)
     weights, inverse = cho_solve((lower, True), scores, check_finite=False), lapack.dpotri(lower, lower=True)[0]
     # The loss changes by half the sum of this times the change of the covariance.
     slope = inverse + np.tril(inverse, -1).T - np.outer(weights, weights)
@@ -97,9 +110,10 @@ def loss(logs: np.ndarray, groups: np.ndarray, inputs: Inputs, scores: np.ndarra
     by_feature = 3 * (pulls.sum(1) @ scaled**2 - (scaled * (pulls @ scaled)).sum(0))
     gradient = [
         by_score.sum(),
-        np.vdot(slope, luck),
+        slope[pairs] @ luck,
         scales.noise**2 * np.trace(slope),
         np.vdot(slope, smooth * gaps**2 / (1 + gaps)) / 2,
+        slope[pairs] @ (luck * luck_gaps**2 / (1 + luck_gaps)) / 2,
         by_score @ times,
         *np.bincount(groups, by_feature),
     ]
@@ -134,19 +148,25 @@ class Posterior:
         self.lower = cholesky(covariance, lower=True, check_finite=False)
         self.weights = cho_solve((self.lower, True), scores, check_finite=False)
 
-    def mean(self, inputs: Inputs, luck: float = 0.0) -> np.ndarray:
-        return self.weights @ self.scales.covariance(self.inputs, inputs, luck)
+    def mean(self, inputs: Inputs) -> np.ndarray:
+        return self.weights @ self.scales.covariance(self.inputs, inputs, self.scales.credit)
 
-    def predict(self, inputs: Inputs, luck: float = 0.0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Means, variances, and loadings: the posterior covariance is the prior's less the product of two loadings."""
-        covariance = self.scales.covariance(self.inputs, inputs, luck)
+    def predict(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Means, variances, and the loadings that `between` needs."""
+        scales = self.scales
+        covariance = scales.covariance(self.inputs, inputs, scales.credit)
         loadings = solve_triangular(self.lower, covariance, lower=True, check_finite=False)
-        prior = self.scales.amplitude(inputs.times) ** 2 + 1 + (luck * self.scales.luck) ** 2
+        prior = scales.amplitude(inputs.times) ** 2 + 1 + (inputs.trials >= 0) * (scales.credit * scales.luck) ** 2
         return self.weights @ covariance, np.maximum(prior - (loadings**2).sum(0), _JITTER), loadings
 
-    def against(self, inputs: Inputs, row: int, luck: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the deviation of each input's lead over one of them."""
-        means, variances, loadings = self.predict(inputs, luck)
-        prior = self.scales.covariance(inputs.take(np.array([row])), inputs, luck**2)[0]
-        shared = prior - loadings[:, row] @ loadings
-        return means - means[row], np.sqrt(np.maximum(variances + variances[row] - 2 * shared, _JITTER))
+    def between(self, inputs: Inputs, loadings: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The covariance of some rows of the inputs with all of them."""
+        some = inputs.take(rows)
+        luck = self.scales.credit**2 if (some.trials >= 0).all() else 0.0
+        return self.scales.covariance(some, inputs, luck) - loadings[:, rows].T @ loadings
+
+    def against_first(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the deviation of each input's lead over the first."""
+        means, variances, loadings = self.predict(inputs)
+        (shared,) = self.between(inputs, loadings, np.array([0]))
+        return means - means[0], np.sqrt(np.maximum(variances + variances[0] - 2 * shared, _JITTER))

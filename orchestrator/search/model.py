@@ -64,6 +64,11 @@ class Model:
         return min(0.0, math.log(self.plan.grace / self.plan.full_length)) if self.plan.prunes else 0.0
 
     @property
+    def typical_time(self) -> float:
+        """How far half of the trials have got."""
+        return float(np.median([max(curve)[0] for curve in self._scores.values()]))
+
+    @property
     def trials(self) -> list[Trial]:
         return list(self._scores)
 

@@ -27,8 +27,8 @@ def propose(model: Model, pending: list[Trial], count: int, seed: int) -> Iterat
     waiting = np.array([one for one in map(model.units, pending[-256:]) if one]).reshape(-1, tried.shape[1])
     units = np.vstack([units, finer])
     points = np.vstack([points, features.of(features.snapped(finer)), features.of(waiting)])
-    # A new trial is sure to settle only the doubt about its first score.
-    means, early = posterior.mean(gp.at(points)), gp.at(points, model.first_time)
+    # A new trial settles the doubt only about the epochs that it is likely to reach.
+    means, early = posterior.mean(gp.at(points)), gp.at(points, model.typical_time)
     _, variances, loadings = posterior.predict(early)
     scales = posterior.scales
     optimism = _OPTIMISM * scales.signal / scales.amplitude(early.times[:1])[0]
@@ -39,8 +39,7 @@ def propose(model: Model, pending: list[Trial], count: int, seed: int) -> Iterat
             row = int(np.argmax((means + optimism * np.sqrt(np.maximum(variances, 0)))[: len(units)]))
             yield units[row]
         # A point that is pending, or has just been chosen, takes away doubt around it and leaves the mean.
-        prior = scales.covariance(early.take(np.array([row])), early)[0]
-        shared = prior - loadings[:, row] @ loadings - added[:step, row] @ added[:step]
+        shared = posterior.between(early, loadings, np.array([row]))[0] - added[:step, row] @ added[:step]
         added[step] = shared / np.sqrt(max(variances[row], 0) + scales.luck**2 + scales.noise**2)
         variances, means[row] = variances - added[step] ** 2, -np.inf
 

@@ -17,8 +17,6 @@ from orchestrator.search.model import Model
 from orchestrator.store.events import TrialState
 from orchestrator.store.state import UNFINISHED, Trial
 
-# What looks like one trial's luck may be its configuration's own, where the model is too smooth. This share counts.
-_LUCK = 0.7
 _OPTIMISM = 1.0
 # The greatest share that passes a rung, without and with a budget.
 _MOST_KEPT, _MOST_KEPT_ON_BUDGET = 0.9, 0.4
@@ -79,9 +77,9 @@ class AutoPruner:
         alive = [trial for trial in model.trials if trial.rival and trial.state in ("complete", *UNFINISHED)]
         if not alive:
             return outlooks, None
-        leader = alive[int(np.argmax(posterior.mean(model.inputs(alive), _LUCK)))]
+        leader = alive[int(np.argmax(posterior.mean(model.inputs(alive))))]
         known = [leader, *(trial for trial in outlooks if trial is not leader and model.units(trial))]
-        leads, deviations = posterior.against(model.inputs(known), 0, _LUCK)
+        leads, deviations = posterior.against_first(model.inputs(known))
         found = dict(zip(known, map(Outlook, leads.tolist(), deviations.tolist()), strict=True))
         return {trial: found.get(trial, _UNKNOWN) for trial in outlooks}, leader
 
@@ -89,7 +87,7 @@ class AutoPruner:
         """The share that should pass the trial's rung: the less that its scores have said of the end, the more."""
         posterior, pruner = self.model.posterior(), self.plan.spec.pruner
         assert posterior and pruner
-        unexplained = 1 - posterior.scales.correlation(self.model.time(trial, trial.epoch)) ** 2
+        unexplained = 1 - posterior.scales.explained(self.model.time(trial, trial.epoch))
         return max(1 / pruner.factor, min(unexplained, _MOST_KEPT_ON_BUDGET if self.plan.spec.budget else _MOST_KEPT))
 
     def _has_room(self, trial: Trial) -> bool:

@@ -180,3 +180,21 @@ def grids(data, kept):
         name: functools.cache(functools.partial(Grid, kept / f"{name.replace(', ', '-').replace(' ', '-')}.json", *recipe))
         for name, recipe in recipes.items()
     }
+
+
+class Stretched:
+    """A grid's mean curves over more epochs, with noise added. A grid without `weighted` takes it for `uniform`."""
+
+    def __init__(self, grid, epochs, seed_noise):
+        self.grid, self.epochs, self.seed_noise = grid, epochs, seed_noise
+
+    def curve(self, params):
+        known = params["penalty"] in self.grid.variants
+        short = self.grid.curve(params if known else params | {"penalty": "uniform"})
+        # Training starts from half of the first epoch's score.
+        return np.interp(np.linspace(0, len(short), self.epochs + 1)[1:], range(len(short) + 1), [short[0] / 2, *short])
+
+    def run(self, params, seed, noisy):
+        named = repr([seed, params["penalty"], *(params[name] for name in LAMBDAS_USED[params["penalty"]])])
+        draws = np.random.default_rng(zlib.crc32(named.encode())).normal(size=self.epochs + 1)
+        return self.curve(params) + noisy * self.seed_noise * (draws[0] + draws[1:] / 2)

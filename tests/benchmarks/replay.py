@@ -7,12 +7,15 @@ import tempfile
 from pathlib import Path
 
 from orchestrator.search.planner import Planner
+from orchestrator.spec.changes import SHIPPED
+from orchestrator.spec.document import Document
 from orchestrator.spec.plan import Plan
 from orchestrator.spec.schema import Spec
 from orchestrator.store import events
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader, Writer, identify
 from trainables.protocol import Outcome, Place, Report, Traits
+from trainables.regularization.variants import LAMBDAS, PENALTY_TRAITS
 
 
 def plan_for(problem, kind="task", **spec):
@@ -22,6 +25,15 @@ def plan_for(problem, kind="task", **spec):
         spec=Spec(**{"trainable": "x", "name": "x", "space": problem.space, "settings": {"epochs": problem.epochs}} | spec),
         traits=Traits(kind, "score", integers=list(problem.integers), **task),
     )
+
+
+def penalty_plan(name, max_pack, **changes):
+    """A shipped spec, without the data that loading it would check."""
+    spec = Document(SHIPPED / f"{name}.yaml").root | {"name": name, "slurm": None} | changes
+    free = ["penalty", *LAMBDAS, "weights_seed", *(["seed"] if name == "xor" else [])]
+    defaults = {"penalty": "uniform", "weights_seed": None} | dict.fromkeys(LAMBDAS, 1e-4)
+    traits = Traits("task", "score", True, defaults, free=free, stacked=name == "xor", max_pack=max_pack, **PENALTY_TRAITS)
+    return Plan(spec=Spec(**spec), traits=traits)
 
 
 class Replay:
