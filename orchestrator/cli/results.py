@@ -1,6 +1,7 @@
 """The commands that show a sweep's results. Each imports what it needs, so that the quick ones stay quick."""
 
 import json
+import sys
 from argparse import Namespace
 
 from orchestrator.errors import Refusal
@@ -10,15 +11,18 @@ from orchestrator.store.folder import Folder
 
 
 def best(arguments: Namespace) -> int:
-    reader = statuses.open_sweep(Folder.open(arguments.dir))
-    found = results.best(reader.folder, reader.state)
-    lines = results.sentences(reader.state)
+    from orchestrator.outputs.findings import findings
+
+    reader = statuses.open_sweep(Folder.open(arguments.dir), metrics=True)
+    found, lines = results.best(reader.folder, reader.state), results.sentences(reader.state)
+    advice, _ = findings(reader.state)
     if arguments.json:
         empty = {"params": None, "objective": None, "mlflow_run_id": None, "partial": True, "verdict": lines}
-        print(json.dumps(found or empty, indent=2))
+        print(json.dumps((found or empty) | {"findings": [one._asdict() for one in advice]}, indent=2))
     else:
         labels = {"mlflow_run_id": "MLflow run", "spec": "Spec", "model": "MLflow model"}
-        print("\n".join(lines + [f"{label}: {found[key]}" for key, label in labels.items() if found and found[key]]))
+        places = [f"{label}: {found[key]}" for key, label in labels.items() if found and found[key]]
+        print(*lines, *(f"- {one}" for one in advice), *places, sep="\n")
     return 0 if found else 1
 
 
@@ -27,16 +31,31 @@ def report(arguments: Namespace) -> None:
     from orchestrator.outputs.study import write_study
 
     reader = statuses.open_sweep(Folder.open(arguments.dir), metrics=True)
-    plan = reader.state.plan
     try:
-        write_report(reader.folder, plan, reader.state, reader.live())
-        write_study(reader.folder.study, plan, reader.state)
+        write_report(reader.folder, reader.state, reader.live())
+        write_study(reader.folder.study, reader.state.plan, reader.state)
     except OSError as error:
         raise Refusal(f"cannot write to {reader.folder.path}: {error.strerror}. Copy the folder first") from error
-    print(results.sentences(reader.state)[0], reader.folder.report, sep="\n")
+    print(results.wording(reader.state).headline, reader.folder.report, sep="\n")
+
+
+def export(arguments: Namespace) -> int:
+    from orchestrator.outputs import export as exports
+
+    state = statuses.open_sweep(Folder.open(arguments.dir)).state
+    # The table alone goes to the output, which may be a file.
+    if state.verdict is None:
+        print(results.wording(state).headline, file=sys.stderr)
+    if not exports.table_of(state).rows:
+        return 1
+    if arguments.format == "csv":
+        sys.stderr.writelines(f"{caution}\n" for caution in results.cautions(state))
+    print(exports.export(state, arguments.format), end="")
+    return 0
 
 
 def ui(arguments: Namespace) -> int:
     from orchestrator.tracking.ui import serve
 
-    return serve(statuses.open_sweep(Folder.open(arguments.dirs[0])), arguments.port, not arguments.no_browser)
+    folders = {folder.path: folder for folder in map(Folder.open, arguments.dirs)}
+    return serve(list(map(statuses.open_sweep, folders.values())), arguments.port, not arguments.no_browser)

@@ -27,7 +27,7 @@ def write_outputs(folder: Folder, state: State) -> list[str]:
         writers[folder.best] = lambda: write_text(folder.best, winner_spec(plan, state))
         writers[folder.model] = lambda: save_model(folder, plan, state)
     writers[folder.study] = lambda: write_study(folder.study, plan, state)
-    writers[folder.report] = lambda: write_report(folder, plan, state, live=False)
+    writers[folder.report] = lambda: write_report(folder, state, live=False)
     for path, write in writers.items():
         try:
             write()
@@ -47,7 +47,8 @@ def winner_spec(plan: Plan, state: State) -> str:
     extras |= {"import_path": plan.import_path} if plan.import_path else {}
     spec = {} if plan.spec.command else {"trainable": plan.spec.trainable}
     spec["name"] = f"{plan.spec.name[:190]}-best"
-    settings = plan.settings(state.trials[state.verdict.weights].params)
+    published = state.trials[state.verdict.weights]
+    settings = plan.settings(published.params | published.seeds)
     # A command names every searched setting, even one that does not apply to the winner.
     settings = dict.fromkeys(plan.spec.space if plan.spec.command else ()) | settings
     yaml, text = YAML(), io.StringIO()

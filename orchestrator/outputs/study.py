@@ -19,6 +19,7 @@ _STATES = {
     "pruned": TrialState.PRUNED,
     "diverged": TrialState.FAIL,
     "failed": TrialState.FAIL,
+    "cancelled": TrialState.FAIL,
 }
 
 

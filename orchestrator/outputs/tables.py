@@ -22,6 +22,10 @@ def trial_table(trials: Sequence[Trial], searched: Sequence[str], runs: dict[str
         "mlflow_run_id": pa.array([runs.get(trial.id) for trial in trials], pa.string()),
         "seconds": pa.array([trial.seconds for trial in trials], pa.float64()),
     }
+    # Scores on test, under names that no setting takes from them.
+    for name in dict.fromkeys(name for trial in trials for name in trial.test or ()):
+        scores = [(trial.test or {}).get(name) for trial in trials]
+        columns[f"test/{name.removeprefix('test/')}"] = pa.array(scores, pa.float64())
     for name in dict.fromkeys([*searched, *(name for trial in trials for name in trial.params)]):
         values = [_cell(trial.params.get(name)) for trial in trials]
         if len({float if type(value) is int else type(value) for value in values if value is not None}) > 1:

@@ -36,7 +36,7 @@ def rounded(found: Interval, sign: str = "") -> str:
     """To two digits of the margin: `0.954 ± 0.014`; or `0.95 (0.85 to 1.00)` where the two sides differ."""
     mean, low, high = found.mean, found.low, found.high
     if low is None or high is None or not 0 < high - low < math.inf:
-        return f"{mean:{sign}.4g}" + (" ± 0" if low is not None and low == high else "")
+        return f"{mean:{sign}.{_MOST_DIGITS}g} ± 0" if low is not None and low == high else f"{mean:{sign}.4g}"
     margin, size = max(high - mean, mean - low), _magnitude(max(abs(low), abs(high)))
     last_place = max(_magnitude(float(f"{margin:.2g}")) - 1, size + 1 - _MOST_DIGITS)
     power = size if not -5 < size < 6 else 0
@@ -48,3 +48,10 @@ def rounded(found: Interval, sign: str = "") -> str:
     if abs(high + low - 2 * mean) > 10.0**last_place / 2:
         return f"{shown(mean, sign)}{exponent} ({shown(low, sign)}{exponent} to {shown(high, sign)}{exponent})"
     return f"{shown(mean, sign)}{exponent} ± {shown(margin)}{exponent}"
+
+
+def aligned(cells: list[list[str]], gap: str = "  ") -> list[str]:
+    """A line for each row, in columns."""
+    rows = [[" ".join(cell.split()) for cell in row] for row in cells]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [gap.join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.search import standings
-from orchestrator.search.figures import rounded
+from orchestrator.search.figures import aligned, rounded
 from orchestrator.spec.plan import Plan, describe
 from orchestrator.store.folder import Folder
-from orchestrator.store.state import State, Trial
+from orchestrator.store.state import UNFINISHED, State, Trial
 from orchestrator.store.verdict import Interval, Verdict
 
 
@@ -64,17 +64,25 @@ def _plain(state: State) -> dict[str, Any]:
     return plain
 
 
+def progress(state: State, live: bool) -> str:
+    """Such as `running: 37 of 256 trials`."""
+    phase = "running" if live and state.wants_to_run else "interrupted" if state.phase == "running" else state.phase
+    ended = [trial for trial in state.trials.values() if trial.state not in UNFINISHED]
+    repeats, confirmations = len(state.trials) - len(state.search), sum(trial.kind == "confirm" for trial in ended)
+    total = state.plan.total if phase != "finished" else None
+    text = f"{phase}: {len(ended) - confirmations:,}{f' of {total:,}' if total else ''} trials"
+    return f"{text}, {confirmations:,} confirmations" if repeats else text
+
+
 def sentences(state: State) -> list[str]:
     """The verdict as lines of plain text, the headline first."""
     said = wording(state)
-    widths = [max(map(len, column)) for column in zip(*said.table, strict=True)]
-    table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in said.table]
-    return [said.headline, *said.winner, *table, *said.notes]
+    return [said.headline, *said.winner, *(f"  {line}" for line in aligned(said.table)), *said.notes]
 
 
 def wording(state: State) -> Wording:
     plan, verdict, trial = state.plan, state.verdict, winner_of(state)
-    objective, notes = plan.traits.objective, _cautions(state)
+    objective, notes = plan.traits.objective, cautions(state)
     if trial is None:
         return Wording("Partial: no trial is complete, so there is no winner.", [], [], notes)
     if verdict is None:
@@ -98,10 +106,12 @@ def _tests(found: dict[str, Interval]) -> list[str]:
     return [f"The winner's {heading}: {rounded(found[name])}." for name, heading in headings.items()]
 
 
-def _cautions(state: State) -> list[str]:
+def cautions(state: State) -> list[str]:
     plan, notes = state.plan, []
     if plan.objective.best:
         notes.append("Each trial is scored at its best epoch.")
+    if shorter := sum(not trial.rival for trial in state.search):
+        notes.append(f"{shorter:,} trials from before `epochs` was changed guided the search, but could not win.")
     if plan.changed_sources:
         notes.append(
             f"These results come from differing versions of {', '.join(plan.changed_sources)}, "

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from orchestrator.search.figures import possible, rounded
 from orchestrator.spec.plan import Plan, describe
-from orchestrator.store.state import State
+from orchestrator.store.state import State, Trial
 from orchestrator.store.verdict import Candidate, Interval
-from trainables.protocol import Params
+from trainables.protocol import Epoch, Params
 
 
 @dataclass
@@ -69,6 +69,31 @@ def test_heading(metric: str) -> str:
 def run_key(params: Params) -> str:
     """Names a confirmed configuration among the MLflow runs, as its id names a trial."""
     return f"candidate-{hashlib.sha256(json.dumps(params, sort_keys=True).encode()).hexdigest()[:12]}"
+
+
+def is_run_key(key: str) -> bool:
+    return key.startswith("candidate-")
+
+
+def repeats(state: State, rows: list[Row]) -> list[list[Trial]]:
+    """The complete confirmations of each row."""
+    plan = state.plan
+    found: dict[str, list[Trial]] = {}
+    for trial in state.trials.values():
+        if trial.kind == "confirm" and trial.state == "complete":
+            found.setdefault(plan.identity(trial.params | {"seed": 0}), []).append(trial)
+    return [found.get(plan.identity(row.params | {"seed": 0}), []) for row in rows]
+
+
+def mean_history(runs: list[Trial]) -> list[Epoch]:
+    """Each metric's mean, at the epochs at which every run has it."""
+    histories = [{epoch: metrics for epoch, _, metrics in run.history} for run in runs]
+    means = []
+    for epoch, time, metrics in runs[0].history if runs else ():
+        found = [history.get(epoch, {}) for history in histories]
+        shared = (name for name in metrics if all(name in one for one in found))
+        means.append((epoch, time, {name: sum(one[name] for one in found) / len(found) for name in shared}))
+    return means
 
 
 def within_bounds(state: State, rows: list[Row]) -> list[Row]:

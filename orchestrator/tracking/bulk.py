@@ -12,6 +12,7 @@ from orchestrator.system import processes
 from orchestrator.tracking.revision import Revision
 from orchestrator.tracking.runs import KEY_TAG, REVISION_TAG, SWEEP, SWEEP_TAG, Known, Run, all_tags
 from orchestrator.tracking.view import experiment_tags
+from trainables.runtime.files import replacing
 
 #: The schema revisions that these statements are tested against, oldest first, with MLflow's version.
 SCHEMAS = {
@@ -34,7 +35,8 @@ INSERT INTO runs (run_uuid, name, status, start_time, end_time, artifact_uri, ex
                   source_type, source_name, entry_point_name, source_version, lifecycle_stage)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'UNKNOWN', '', '', '', 'active')
 ON CONFLICT (run_uuid) DO UPDATE
-SET status = excluded.status, start_time = excluded.start_time, end_time = excluded.end_time"""
+SET name = excluded.name, status = excluded.status, start_time = excluded.start_time,
+    end_time = excluded.end_time"""
 _PARAM = "INSERT OR IGNORE INTO params (key, value, run_uuid) VALUES (?, ?, ?)"
 _TAG = "INSERT OR REPLACE INTO tags (key, value, run_uuid) VALUES (?, ?, ?)"
 _POINT = "INSERT OR IGNORE INTO metrics (key, value, timestamp, step, run_uuid, is_nan) VALUES (?, ?, ?, ?, ?, 0)"
@@ -49,25 +51,33 @@ JOIN tags sweeps ON sweeps.run_uuid = keys.run_uuid AND sweeps.key = ? AND sweep
 WHERE keys.key = ?"""
 
 
+def _id(sweep: str, key: str) -> str:
+    """The same in every copy of the database, and after it is rebuilt."""
+    return uuid.uuid5(uuid.UUID(sweep), key).hex
+
+
 class Bulk:
-    def __init__(self, folder: Folder, plan: Plan, path: Path) -> None:
-        self.folder, self.sweep, self.user = folder, folder.id, processes.user_name()
+    def __init__(self, folder: Folder, plan: Plan, path: Path, sweep: str) -> None:
+        self.folder, self.sweep, self.user = folder, sweep, processes.user_name()
         self.database = sqlite3.connect(path, timeout=5)
         with self.database:
             self.experiment = self._experiment(plan)
             self._restore_experiment()
-            # The folder may have been moved or copied.
-            root = folder.artifacts.as_uri()
-            self.database.execute("UPDATE experiments SET artifact_location = ?", [root])
-            self.database.execute(
-                "UPDATE runs SET artifact_uri = :root || run_uuid "
-                "WHERE experiment_id = :experiment AND artifact_uri != :root || run_uuid",
-                {"root": f"{root}/", "experiment": self.experiment},
-            )
+            self.database.execute("UPDATE experiments SET artifact_location = ?", [folder.artifacts.as_uri()])
+            if sweep == folder.id:
+                self._follow_folder()
+
+    def _follow_folder(self) -> None:
+        """It may have been moved or copied."""
+        self.database.execute(
+            "UPDATE runs SET artifact_uri = :root || run_uuid "
+            "WHERE experiment_id = :experiment AND artifact_uri != :root || run_uuid",
+            {"root": f"{self.folder.artifacts.as_uri()}/", "experiment": self.experiment},
+        )
 
     def _experiment(self, plan: Plan) -> str:
         execute, name, now = self.database.execute, plan.experiment, int(time.time() * 1000)
-        found = execute("SELECT experiment_id FROM runs WHERE run_uuid = ?", [self._id(SWEEP)]).fetchone()
+        found = execute("SELECT experiment_id FROM runs WHERE run_uuid = ?", [_id(self.sweep, SWEEP)]).fetchone()
         if not found:
             execute(
                 "INSERT OR IGNORE INTO experiments (name, lifecycle_stage, creation_time, last_update_time) "
@@ -87,22 +97,19 @@ class Bulk:
         if self.database.execute(f"UPDATE experiments {revive.format('')}", [self.experiment]).rowcount:
             self.database.execute(f"UPDATE runs {revive.format(', deleted_time = NULL')}", [self.experiment])
 
-    def _id(self, key: str) -> str:
-        """The same in every copy of the database, and after it is rebuilt."""
-        return uuid.uuid5(uuid.UUID(self.folder.id), key).hex
-
     def known(self) -> dict[str, Known]:
         rows = self.database.execute(_KNOWN, [REVISION_TAG, SWEEP_TAG, self.sweep, KEY_TAG])
         return {key: Known(run_id, Revision.parse(revision)) for key, run_id, revision in rows}
 
     def write(self, runs: list[Run], known: dict[str, Known]) -> None:
-        ids = {run.key: known[run.key].run_id if run.key in known else self._id(run.key) for run in runs}
+        ids = {run.key: known[run.key].run_id if run.key in known else _id(self.sweep, run.key) for run in runs}
         written = known | {run.key: Known(ids[run.key], run.revision) for run in runs}
         root, execute = self.folder.artifacts.as_uri(), self.database.executemany
         with self.database:
             for run in runs:
                 run_id = ids[run.key]
-                row = (run_id, run.name, run.status, run.start, run.end, f"{root}/{run_id}", self.experiment, self.user)
+                artifacts = f"{root}/{run_id if self.sweep == self.folder.id else _id(self.folder.id, run.key)}"
+                row = (run_id, run.name, run.status, run.start, run.end, artifacts, self.experiment, self.user)
                 tags = all_tags(run, self.sweep, written) | {REVISION_TAG: str(run.revision)}
                 points = [(*point, run_id) for point in run.points]
                 for table in ("metrics", "latest_metrics", "params") if run.replaces else ():
@@ -123,7 +130,8 @@ class Bulk:
                 shutil.rmtree(old)
             shutil.copytree(path, target)
         else:
-            shutil.copyfile(path, target)
+            with replacing(target) as draft:
+                shutil.copyfile(path, draft)
 
     def close(self) -> None:
         self.database.close()

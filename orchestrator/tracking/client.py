@@ -20,8 +20,8 @@ _HURRIED_LIMIT_SECONDS = 30
 
 
 class Mirror:
-    def __init__(self, folder: Folder, copy: Path | None = None) -> None:
-        self.arguments = [folder.path, *([copy] if copy else [])]
+    def __init__(self, folder: Folder, copy: Path | None = None, label: str = "") -> None:
+        self.arguments = [folder.path, *([copy, label] if copy else [])]
         self.process = self._start()
         self._said = b""
 

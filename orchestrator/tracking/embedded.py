@@ -2,6 +2,7 @@
 
 import logging
 import time
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,21 +13,30 @@ from orchestrator.tracking.database import Databases, Unusable, set_aside
 from orchestrator.tracking.runs import Store
 from trainables.runtime.locks import locks_work
 
+#: The experiment in which `ui` shows several sweeps.
+TOGETHER = "sweeps"
 _PUBLISH_SECONDS = 30
 log = logging.getLogger(__name__)
 
 
-def open_store(folder: Folder, plan: Plan, path: Path, databases: Databases, pulse: Callable[[], None]) -> Store:
-    """A writer for `path`, which has the installed MLflow's schema."""
+def open_store(
+    folder: Folder, plan: Plan, path: Path, databases: Databases, pulse: Callable[[], None], label: str = ""
+) -> Store:
+    """A writer for `path`, which has the installed MLflow's schema. With a `label` it holds other sweeps too."""
+    # Copies of a folder have the same id.
+    sweep = uuid.uuid5(uuid.UUID(folder.id), label).hex if label else folder.id
+    if label:
+        plan = plan.model_copy(deep=True)
+        plan.spec.tracking.experiment = TOGETHER
     if databases.schema in bulk.SCHEMAS:
-        return bulk.Bulk(folder, plan, path)
+        return bulk.Bulk(folder, plan, path, sweep)
     from orchestrator.tracking.remote import Remote
 
     log.info("MLflow %s has a schema that the bulk writer does not know: using its client", databases.version)
     # The client needs a path that is safe in a URI, whatever the folder is called, and it keeps connections by URI.
     link = databases.scratch / f"{time.monotonic_ns()}.db"
     link.symlink_to(path)
-    return Remote(folder, plan, f"sqlite:///{link}", pulse, None)
+    return Remote(folder, plan, f"sqlite:///{link}", pulse, None, sweep)
 
 
 class Embedded:

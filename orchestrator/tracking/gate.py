@@ -7,12 +7,14 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from werkzeug.utils import redirect
 from werkzeug.wrappers import Request, Response
 
+_LANDING = "/open-sweep"
 _REFUSAL = "Open the whole address that `ui` printed, with its token.\n"
 
 
 class Gate:
-    def __init__(self, application: WSGIApplication, token: str) -> None:
-        self.application, self.token = application, token
+    def __init__(self, application: WSGIApplication, token: str, landing: str) -> None:
+        """`landing` is the page that a browser gets first."""
+        self.application, self.token, self.landing = application, token, landing
 
     def _is_token(self, offered: str | None) -> bool:
         return hmac.compare_digest((offered or "").encode(errors="replace"), self.token.encode())
@@ -26,11 +28,12 @@ class Gate:
         own_page = request.origin in (None, f"http://{request.host}")
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if request.path == "/" and self._is_token(request.args.get("token")):
-            # The browser keeps the address's fragment, which names the saved view.
-            response = redirect("/")
+            response = redirect(_LANDING)
             response.set_cookie(cookie, self.token, httponly=True, samesite="Lax")
         elif self._is_token(bearer) or (own_page and any(map(self._is_token, request.cookies.getlist(cookie)))):
-            return self.application(environ, start_response)
+            if request.path != _LANDING:
+                return self.application(environ, start_response)
+            response = Response(self.landing, mimetype="text/html")
         else:
             response = Response(_REFUSAL, 403)
         return response(environ, start_response)

@@ -10,6 +10,8 @@ _LONGEST_KEY, _LONGEST_VALUE = 250, 5000
 _ALLOWED = re.compile(r"[\w .:-]+")
 #: The metrics that rank trials. A user's metric of the same name must not mix with them.
 OBJECTIVE, CONFIRMED_OBJECTIVE = "objective", "confirm/objective"
+#: Of a confirmed configuration: the ends of its objective's interval, and its number of seeds.
+LOW, HIGH, SEEDS = "confirm/low", "confirm/high", "confirm/seeds"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -21,7 +23,7 @@ def key(name: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def metric(name: str) -> str:
-    return _escaped(name) if name in (OBJECTIVE, CONFIRMED_OBJECTIVE) else key(name)
+    return _escaped(name) if name in (OBJECTIVE, CONFIRMED_OBJECTIVE, LOW, HIGH, SEEDS) else key(name)
 
 
 def _escaped(name: str) -> str:

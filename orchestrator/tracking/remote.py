@@ -34,7 +34,13 @@ def _is_active(entity: Any) -> bool:
 
 class Remote:
     def __init__(
-        self, folder: Folder, plan: Plan, uri: str, pulse: Callable[[], None], claimant: Claimant | None
+        self,
+        folder: Folder,
+        plan: Plan,
+        uri: str,
+        pulse: Callable[[], None],
+        claimant: Claimant | None,
+        sweep: str = "",
     ) -> None:
         """`pulse` shows that a long catch-up is not a hang. The folder's own database needs no `claimant`."""
         self.folder, self.pulse, self.claimant = folder, pulse, claimant
@@ -44,7 +50,7 @@ class Remote:
             sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
         self.client = MlflowClient(uri)
         self.experiment = self._experiment(plan.experiment)
-        self.sweep, self.claim = folder.id, ""
+        self.sweep, self.claim = sweep or folder.id, ""
         if claimant:
             parents = self._search(f"tags.`{KEY_TAG}` = '{SWEEP}' and tags.`{SWEEP_TAG}` LIKE '{folder.id}%'")
             parents.sort(key=lambda run: _is_active(run.info))

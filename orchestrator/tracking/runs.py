@@ -1,16 +1,15 @@
 """The MLflow runs that a sweep should have, whichever store holds them."""
 
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from orchestrator.search import results
 from orchestrator.spec.plan import Plan
 from orchestrator.store.state import State, Trial
-from orchestrator.tracking import names
+from orchestrator.tracking import names, order
 from orchestrator.tracking.revision import Revision, digest, milliseconds
+from trainables.protocol import Params
 
 SWEEP = "sweep"
 #: Tags by which a store's runs are matched with the journal.
@@ -23,7 +22,7 @@ _STATUS = {
     "diverged": "FAILED",
     "failed": "FAILED",
 }
-_LONGEST_NAME = 250
+LONGEST_NAME = 250
 
 
 class Point(NamedTuple):
@@ -72,76 +71,80 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
-def outdated(plan: Plan, state: State, keys: Iterable[str], known: dict[str, Known], live: bool) -> list[Run]:
-    """The runs among `keys` that a store lacks or has out of date, each with the points that it lacks."""
-
-    def stored(key: str) -> Revision:
-        return known[key].revision if key in known else Revision()
-
-    trials = [state.trials[key] for key in keys if key in state.trials and state.trials[key].started]
-    trials.sort(key=lambda trial: (trial.kind == "confirm", trial.number))
-    runs = [_sweep_run(plan, state, live)]
-    runs += [_with_metrics(_trial_run(plan, state, trial, live), plan, trial, stored(trial.id)) for trial in trials]
-    return [run for run in runs if run.revision != stored(run.key)]
+def trial_run(plan: Plan, state: State, trial: Trial, live: bool, stored: Revision) -> Run:
+    """With the points that a store at this revision lacks."""
+    return _with_metrics(_described(plan, state, trial, live), plan, trial, stored)
 
 
-def _sweep_run(plan: Plan, state: State, live: bool) -> Run:
-    spec = plan.spec.model_dump(exclude_none=True)
-    # Parameters cannot change, so they hold only what a sweep keeps for life.
-    params = {name: spec[name] for name in ("trainable", "command") if spec.get(name)}
-    params |= {f"space.{name}": given for name, given in spec["space"].items()}
-    phase = "running" if live else "interrupted" if state.wants_to_run else state.phase
-    tags = {"state": phase, "phase": "sweep", "sampler": spec["sampler"], "code_version": plan.code}
-    tags |= {f"data.{name}": value for name, value in plan.provenance.items()}
-    tags["mlflow.note.content"] = "" if live else "\n\n".join(results.sentences(state))
-    start, end = milliseconds(state.created), None if live else milliseconds(state.updated)
-    status = _STATUS.get(phase, "KILLED")
-    run = Run(SWEEP, plan.spec.name, None, status, start, end, names.texts(params), names.texts(tags))
-    run.revision = Revision(content=digest((run.status, run.tags)))
-    return run
+def status_of(state: str) -> str:
+    return _STATUS.get(state, "KILLED")
 
 
-def _trial_run(plan: Plan, state: State, trial: Trial, live: bool) -> Run:
-    settings, verdict = plan.settings(trial.params), state.verdict
+def _result(trial: Trial, shown: str) -> str:
+    if trial.objective is None:
+        return shown
+    if trial.state == "pruned":
+        return f"pruned at epoch {trial.epoch}"
+    return f"{trial.objective:.4g} on one seed{'' if trial.rival else f', at {trial.epoch} epochs'}"
+
+
+def _described(plan: Plan, state: State, trial: Trial, live: bool) -> Run:
+    settings, verdict = plan.settings(trial.params | trial.seeds), state.verdict
+    # A confirmed winner has a run of its own, since this one's score is partly luck.
+    won = bool(verdict and verdict.trial == trial.id and not verdict.confirmed)
     shown = "interrupted" if trial.state == "running" and not live else trial.state
     group = {plan.traits.group: settings[plan.traits.group]} if plan.traits.group in settings else {}
     tags = {
         "state": shown,
         "phase": "confirm" if trial.kind == "confirm" else "search",
         **group,
-        "winner": bool(verdict and verdict.trial == trial.id),
+        "winner": won,
+        "result": _result(trial, shown),
+        order.TAG: order.WINNER if won else order.of_trial(state, trial),
         "code_version": trial.code,
         **{f"data.{name}": value for name, value in plan.provenance.items()},
         "error": trial.error,
     }
-    # A task's data set may move, and a parameter may not change.
-    movable = {"data", "stage"} - trial.params.keys() if plan.traits.kind == "task" else set()
     source = state.trials.get(trial.source or "")
     return Run(
         trial.id,
-        " ".join([trial.id, *map(str, group.values())])[:_LONGEST_NAME],
+        " ".join([trial.id, *map(str, group.values())])[:LONGEST_NAME],
         source.id if source and source.started else SWEEP,
-        _STATUS.get(shown, "KILLED"),
+        status_of(shown),
         milliseconds(trial.started),
         None if shown == "running" else milliseconds(trial.ended or state.updated),
-        names.texts({name: value for name, value in settings.items() if name not in movable}),
+        parameters(plan, trial.params | trial.seeds),
         names.texts(tags),
     )
 
 
+def parameters(plan: Plan, params: Params) -> dict[str, str]:
+    # A task's data set may move, and a parameter may not change.
+    movable = {"data", "stage"} - params.keys() if plan.traits.kind == "task" else set()
+    return names.texts({name: value for name, value in plan.settings(params).items() if name not in movable})
+
+
+def _attempt(trial: Trial, stored: Revision) -> str:
+    """When a sweep grows, settings that were fixed are added to the end of its trials' parameters. They are the same trials."""
+    params = list(trial.params.items())
+    forms = (digest((sorted(params[:end]), trial.restarts)) for end in range(len(params), -1, -1))
+    present = next(forms)
+    return stored.attempt if stored.attempt not in ("", present) and stored.attempt in forms else present
+
+
 def _with_metrics(run: Run, plan: Plan, trial: Trial, stored: Revision) -> Run:
     history, scores = trial.history, _scores(trial)
-    attempt, scored = digest((sorted(trial.params.items()), trial.restarts)), "".join(map(digest, scores))
+    attempt, scored = _attempt(trial, stored), "".join(map(digest, scores))
     if stored.contradicts(history, attempt, scored):
         run.replaces, stored = True, Revision()
-    run.points = [*_points(_numeric_settings(plan, trial), run.start, 0), *scores]
+    run.points = [*points(_numeric_settings(plan, trial), run.start, 0), *scores]
     run.revision = stored.after(history, attempt, scored, digest((run.status, run.tags, run.points)))
     for epoch, time, metrics in stored.lacks(history):
-        run.points += _points(metrics, milliseconds(time), epoch)
+        run.points += points(metrics, milliseconds(time), epoch)
     return run
 
 
-def _points(values: dict[str, Any], timestamp: int, step: int) -> list[Point]:
+def points(values: dict[str, Any], timestamp: int, step: int) -> list[Point]:
     finite = ((name, value) for name, value in values.items() if abs(value) <= sys.float_info.max)
     return [Point(names.metric(name), float(value), timestamp, step) for name, value in finite]
 
@@ -164,7 +167,7 @@ def _scores(trial: Trial) -> list[Point]:
     name, end = names.CONFIRMED_OBJECTIVE if trial.kind == "confirm" else names.OBJECTIVE, milliseconds(trial.ended)
     printed = trial.history[-1][2] if trial.history else {}
     tested = {name: value for name, value in (trial.test or {}).items() if name not in printed}
-    return [Point(name, trial.score or 0.0, end, trial.epoch), *_points(tested, end, trial.epoch)]
+    return [Point(name, trial.score or 0.0, end, trial.epoch), *points(tested, end, trial.epoch)]
 
 
 def all_tags(run: Run, sweep_id: str, known: dict[str, Known]) -> dict[str, str]:

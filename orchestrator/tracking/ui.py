@@ -1,4 +1,4 @@
-"""`ui`: MLflow's interface on a sweep's runs, for the user who started it alone."""
+"""`ui`: MLflow's interface on the runs of one or more sweeps, for the user who started it alone."""
 
 import html
 import logging
@@ -9,34 +9,21 @@ import socket
 import sqlite3
 import sys
 import webbrowser
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from orchestrator.errors import Halt, Refusal
 from orchestrator.store.journal import Reader
 from orchestrator.system import processes
-from orchestrator.tracking import address, view
-from orchestrator.tracking.client import Mirror
+from orchestrator.tracking import address, server, shown, view
 from orchestrator.tracking.database import Databases, local_scratch
-from orchestrator.tracking.embedded import open_store
-from orchestrator.tracking.notes import Notes
-from orchestrator.tracking.server import serving
+from orchestrator.tracking.gate import Gate
 from trainables.runtime.files import write_text
-from trainables.runtime.locks import locks_work
 
 _HOST = "127.0.0.1"
 
 
-def serve(reader: Reader, port: int, browse: bool) -> int:
-    folder, plan = reader.folder, reader.state.plan
-    uri, mirrored = plan.spec.tracking.uri, folder.mirrored()
-    if uri and uri.startswith("http") and "experiment" in mirrored:
-        fragment = view.fragment(mirrored.get("sweep", folder.id), mirrored["experiment"])
-        url = f"{uri.replace('***@', '').rstrip('/')}/{fragment}"
-        print(f"The runs are on the tracking server:\n{url}")
-        if browse and _has_screen():
-            webbrowser.open(url)
-        return 0
+def serve(readers: list[Reader], port: int, browse: bool) -> int:
     with processes.catching_signals() as signals, ExitStack() as stack:
         # The port is held from here on, so that nobody else can take it and be sent the token.
         listener = stack.enter_context(_listen(port))
@@ -45,19 +32,32 @@ def serve(reader: Reader, port: int, browse: bool) -> int:
         address.prepare_environment(scratch)
         # Older versions of MLflow narrate their migrations.
         logging.disable(logging.INFO)
-        # MLflow gets a path that is safe in a URI, whatever the folder is called.
-        database, databases = scratch / "mlflow.db", Databases(scratch)
-        try:
-            notes = _provide(database, reader, databases, stack)
-            with closing(open_store(folder, plan, database, databases, lambda: None)) as store:
-                fragment = view.fragment(store.sweep, store.experiment)
-        except (sqlite3.Error, OSError) as error:
-            raise Halt(f"cannot open {folder.database}: {error}") from error
+        folder, plans, notes = readers[0].folder, [reader.state.plan for reader in readers], None
+        uri, mirrored = plans[0].spec.tracking.uri or "", folder.mirrored()
+        if len(readers) == 1 and uri.startswith("http") and "experiment" in mirrored:
+            experiment, sweep = mirrored["experiment"], mirrored.get("sweep", folder.id)
+            url = f"{uri.replace('***@', '').rstrip('/')}/{view.fragment(sweep, experiment)}"
+            print(f"The runs are on the tracking server:\n{url}")
+            application = server.relay(address.full_uri(plans[0], folder) or uri, experiment)
+            if application is None:
+                # A browser may have a way in that this command lacks, such as a site's sign-on.
+                if browse and _has_screen():
+                    webbrowser.open(url)
+                return 0
+            print("The address below shows them too, and keeps its columns through a reload.")
+        else:
+            # MLflow gets a path that is safe in a URI, whatever the folder is called.
+            database, sweep = scratch / "mlflow.db", None
+            try:
+                experiment, notes = shown.fill(database, readers, Databases(scratch), stack)
+            except (sqlite3.Error, OSError) as error:
+                raise Halt(f"cannot open {folder.database}: {error}") from error
+            application = server.own(database, folder.artifacts)
         token, port = secrets.token_hex(24), listener.getsockname()[1]
-        with serving(listener, database, folder.artifacts, token):
+        with server.serving(listener, Gate(application, token, view.landing(plans, experiment, sweep))):
             if notes:
                 notes.start()
-            url = f"http://{_HOST}:{port}/?token={token}{fragment}"
+            url = f"http://{_HOST}:{port}/?token={token}"
             _announce(url, port)
             if browse and _has_screen():
                 _browse(url, scratch)
@@ -66,29 +66,6 @@ def serve(reader: Reader, port: int, browse: bool) -> int:
                 if notes:
                     notes.save()
     return 0
-
-
-def _provide(database: Path, reader: Reader, databases: Databases, stack: ExitStack) -> Notes | None:
-    """Make `database` a link to the folder's file, or else a copy that follows the journal."""
-    folder, state = reader.folder, reader.state
-    own, live = not state.plan.spec.tracking.uri, reader.live()
-    at_rest = own and not live and state.closed and not state.wants_to_run
-    host = state.owner.host if state.owner else None
-    written_here = own and live and state.plan.placement.mode == "local" and host == socket.gethostname()
-    writable = os.access(folder.path, os.W_OK) and (os.access(folder.database, os.W_OK) or not folder.database.exists())
-    # Only if no other node can be writing the file, and it is up to date or being kept so.
-    in_place = (at_rest or written_here) and writable and folder.database.exists() and locks_work(folder.stamp)
-    if in_place and databases.is_current(folder.database):
-        database.symlink_to(folder.database)
-        return None
-    notes = Notes(reader, databases, database) if at_rest else None
-    if not (at_rest and writable):
-        print("This is a private copy that follows the sweep, so notes and tags made in it are not kept.")
-    mirror = Mirror(folder, database)
-    stack.callback(mirror.process.communicate)
-    if not mirror.pulse(600) or mirror.said:
-        raise Halt(f"cannot build a copy of the MLflow database. {mirror.said}")
-    return notes if writable else None
 
 
 def _listen(port: int) -> socket.socket:

@@ -1,21 +1,25 @@
 """Puts the report together."""
 
+import time
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from orchestrator.outputs.report import charts, seeds
-from orchestrator.outputs.report.findings import findings
-from orchestrator.search import results
-from orchestrator.spec.plan import Plan, describe
+from orchestrator.outputs.findings import findings
+from orchestrator.outputs.means import across_seeds
+from orchestrator.outputs.report import charts, seeds, trials
+from orchestrator.outputs.report.landscapes import landscapes
+from orchestrator.search import results, standings
+from orchestrator.spec.plan import Plan
 from orchestrator.spec.units import clock
 from orchestrator.store.folder import Folder
-from orchestrator.store.state import State, shown_state
+from orchestrator.store.state import State
 from trainables.runtime.files import write_text
 
-_MOST_ROWS = 5000
+_MOST_MEANS = 500
 
 
 def _plotly_script() -> str:
@@ -53,60 +57,37 @@ def _compute(plan: Plan, state: State) -> dict[str, str]:
     return rows
 
 
-def _rows(state: State, names: list[str], live: bool) -> list[list[Any]]:
-    rows = []
-    for trial in sorted(state.search, key=state.merit, reverse=True)[:_MOST_ROWS]:
-        last = trial.history[-1][2] if trial.history else {}
-        cells = [trial.id, shown_state(trial, live), trial.objective, trial.epoch]
-        rows.append([*cells, *map(last.get, state.plan.traits.shown_metrics), *map(trial.params.get, names)])
-    return rows
-
-
-def _cell(value: Any) -> str:
-    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
-def write_report(folder: Folder, plan: Plan, state: State, live: bool) -> None:
-    objective = plan.objective.metric
-    found, extra_curves = findings(plan, state)
-    sections = {
-        "The search": charts.landscapes(plan, state),
-        "Training": [
-            *seeds.mean_curves(plan, state),
-            *charts.curves(plan, state, objective, "Learning curves"),
-            *(
-                chart
-                for one in extra_curves
-                for chart in charts.curves(plan, state, one.metric, one.title, True, one.reference)
-            ),
-        ],
-        "Decision boundaries": seeds.boundaries(plan, state),
-        "The theory": [
-            chart
-            for name in (state.search[0].history[-1][2] if state.search and state.search[0].history else [])
-            if name.startswith("theory/")
-            for chart in charts.curves(plan, state, name, name.removeprefix("theory/").replace("_", " "), log=True)
-        ],
-        "Parameter importance": charts.importance(plan, state),
-    }
-    names = list(dict.fromkeys([*plan.spec.space, *(name for trial in state.search for name in trial.params)]))
+def _page(state: State, live: bool) -> str:
+    plan, (found, extra_curves) = state.plan, findings(state)
+    model: Any = None
+    shares = model.importances() if model else {}
+    confirmed = standings.confirmed(state)
+    means = across_seeds(state) if "seed" in plan.spec.space or plan.spec.include else standings.Table(plan, [])
+    means = replace(means, rows=means.rows[:_MOST_MEANS] if any(row.seeds > 1 for row in means.rows) else [])
     environment = Environment(
         loader=PackageLoader("orchestrator.outputs.report", "."), autoescape=True, undefined=StrictUndefined
     )
-    environment.filters.update(cell=_cell, describe=describe, span=results.span)
-    winner = results.winner_of(state)
-    page = environment.get_template("report.html").render(
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "default": vars}
+    return environment.get_template("report.html").render(
         plan=plan,
-        counts=state.counts(live),
-        verdict=results.sentences(state),
-        candidates=state.verdict.candidates if state.verdict else [],
-        winner=winner and winner.id,
+        written=time.strftime("%Y-%m-%d %H:%M:%S %Z"),
+        progress=results.progress(state, live),
+        live=live and state.wants_to_run,
+        partial=state.verdict is None or state.phase == "queued",
+        verdict=results.wording(state),
+        confirmed=confirmed,
+        keys=[standings.run_key(row.params) for row in confirmed.rows],
+        leads=charts.differences(confirmed, "A gain is claimed only where the whole interval is right of 0"),
         findings=found,
-        seeds=seeds.table(plan, state),
-        sections={title: [vars(chart) for chart in drawn] for title, drawn in sections.items() if drawn},
+        means=means,
+        across_seeds=[*charts.differences(means, means.explanation), *seeds.mean_curves(plan, state)],
+        importance=charts.importance(shares),
+        boundaries=seeds.boundaries(plan, state),
         compute=_compute(plan, state),
-        columns=["trial", "state", objective, "epochs", *plan.traits.shown_metrics, *names],
-        rows=_rows(state, names, live),
+        data=trials.data(state, extra_curves, live) | {"landscapes": landscapes(state, model, shares)},
         plotly=_plotly_script(),
     )
-    write_text(folder.report, page)
+
+
+def write_report(folder: Folder, state: State, live: bool) -> None:
+    write_text(folder.report, _page(state, live))

@@ -1,29 +1,82 @@
 import random
+import shlex
 
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator.outputs import findings
+from orchestrator.outputs.export import export
 from orchestrator.outputs.files import write_outputs
+from orchestrator.outputs.means import across_seeds
 from orchestrator.outputs.report import seeds
-from orchestrator.outputs.report.findings import findings
 from orchestrator.outputs.tables import write_tables
-from orchestrator.tracking.runs import outdated
+from orchestrator.store import events
+from orchestrator.tracking.overview import outdated
 from tests.support.inline import drive, open_planner, scripted
 
 
-def explained(home, spec, score=None):
-    planner = open_planner(home, {"trainable": "xor", "sampler": "grid", "pruner": "none"} | spec)
+def explained(home, spec, score=None, *overrides):
+    planner = open_planner(home, {"trainable": "xor", "sampler": "grid", "pruner": "none"} | spec, *overrides)
     drive(planner, score and scripted(planner, score))
-    return " ".join(findings(planner.plan, planner.state)[0]), planner
+    planner.journal.record(events.Phase("finished"), events.Close())
+    return "\n".join(findings.lines(planner.journal.folder)), planner
 
 
-def test_a_best_value_at_an_edge_comes_with_the_next_range(tmp_path):
+def pasted(text):
+    """The overrides, as a shell would pass them on."""
+    return [word for line in text.splitlines() if line.startswith("    ") for word in shlex.split(line)]
+
+
+def test_a_best_value_at_an_edge_comes_with_the_override(tmp_path):
     space = {name: {"low": 1e-4, "high": 1e-2, "log": True, "points": 3} for name in ("lambda1", "lambda2")}
     text, _ = explained(tmp_path, {"space": space}, lambda s, _: s["lambda1"] - abs(s["lambda2"] - 1e-3))
     assert "lambda1, 0.01, is at the high edge" in text
-    assert "try 0.001 to 0.1" in text
+    assert pasted(text) == ["space.lambda1.high=0.1", "space.lambda1.points=4"]
     assert "lambda2" not in text
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        ("lr", {"low": 1e-4, "high": 1e-2, "log": True}),
+        ("lr", {"low": 0.25, "high": 0.45, "step": 0.05}),
+        ("lr", {"values": [0.001, 0.01, 0.1], "when": {"optimizer": "sgd"}}),
+        ("momentum", {"low": 0.5, "high": 0.95}),
+        ("momentum", [0.5, 0.9, 0.99]),
+        ("hidden", {"low": 4, "high": 16}),
+        ("hidden", [16, 32, 64]),
+    ],
+)
+def test_the_folder_takes_the_override_and_finds_a_better_value_beyond_the_edge(name, given, sign, tmp_path):
+    spec = {"space": {name: given}, "settings": {"epochs": 1, "optimizer": "sgd"}, "sampler": "qmc", "trials": 32}
+    text, first = explained(tmp_path, spec, score := lambda settings, _: sign * settings[name])
+    _, second = explained(tmp_path, spec, score, *pasted(text))
+    assert second.state.ranked()[0].score > first.state.ranked()[0].score
+    assert [trial.params for trial in first.state.search] == [
+        t.params for t in second.state.search[: len(first.state.search)]
+    ]
+    assert second.plan.conditions == first.plan.conditions
+
+
+def test_no_wider_range_is_advised_on_a_plateau_or_past_a_natural_end(tmp_path):
+    spec = {
+        "space": {"lr": [0.001, 0.01, 0.1], "warmup": {"low": 0, "high": 0.5, "points": 3}},
+        "settings": {"epochs": 1},
+    }
+    text, planner = explained(tmp_path, spec, lambda settings, _: -settings["warmup"])
+    assert planner.state.verdict.params["lr"] != 0.01
+    assert not text
+
+
+def test_the_override_for_collapsed_trials_cures_them(tmp_path):
+    spec = {"space": {"lambda1": [5, 10, 50]}, "settings": {"penalty": "uniform", "lambda2": 5, "epochs": 3}}
+    text, first = explained(tmp_path, spec)
+    text, second = explained(tmp_path, spec, None, *pasted(text))
+    assert first.state.ranked()[0].score < 0.7 < 0.9 < second.state.ranked()[0].score
+    assert "lower λ" not in text
 
 
 def test_collapse_drift_and_imbalance_are_named_where_they_happen(tmp_path):
@@ -37,13 +90,11 @@ def test_collapse_drift_and_imbalance_are_named_where_they_happen(tmp_path):
 def test_seeds_are_summarised_in_pairs_with_their_boundaries(tmp_path):
     space = {"penalty": ["none", "uniform"], "seed": [1, 2, 3]}
     _, planner = explained(tmp_path, {"space": space, "test": "all", "settings": {"epochs": 1, "lambda1": 0.1}})
-    table = seeds.table(planner.plan, planner.state)
-    tested = [
-        sum(t.test["test/accuracy"] for t in planner.state.search if t.params["penalty"] == name) / 3
-        for name in space["penalty"]
-    ]
-    (row,) = (row for row in table["rows"] if row[0] == "penalty=uniform")
-    assert row[-1].startswith(f"{tested[1] - tested[0]:+.4f} ±")
+    write_tables(folder := planner.journal.folder, planner.state, live=False)
+    rows = pq.read_table(folder.trials).to_pylist()
+    tested = [sum(row["test/accuracy"] for row in rows if row["penalty"] == name) / 3 for name in space["penalty"]]
+    (row,) = (row for row in across_seeds(planner.state).rows if row.params == {"penalty": "uniform"})
+    assert (row.test["test/accuracy"].mean, row.difference.mean) == pytest.approx((tested[1], tested[1] - tested[0]))
     for chart in seeds.boundaries(planner.plan, planner.state):
         shares = chart.data[0]["z"]
         assert [shares[0][0], shares[0][-1], shares[-1][0], shares[-1][-1]] == [1, 0, 0, 1]
@@ -94,7 +145,8 @@ def test_any_sweep_ends_with_all_of_its_outputs(tmp_path_factory, space, include
     assert not write_outputs(folder, state)
     write_tables(folder, state, live=False)
     assert len(state.search) == planner.plan.total
-    assert len(outdated(planner.plan, state, state.trials, {}, live=False)) == len(state.trials) + 1
-    assert folder.report.read_text().count("<td>trial-") >= len(state.search)
+    assert {run.key for run in outdated(planner.plan, state, state.trials, {}, live=False)} > state.trials.keys()
+    assert folder.report.read_text().count('{"id":"trial-') == len(state.search)
+    assert all(export(state, form) for form in ("csv", "markdown", "latex") if state.ranked())
     assert folder.best.exists() == bool(state.ranked())
     folder.report.unlink()

@@ -21,7 +21,7 @@ from orchestrator.store import events
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader, Writer, identify
 from tests.support.inline import open_planner
-from tests.support.sweeps import ROOT
+from tests.support.sweeps import ROOT, as_user
 
 
 def script_sweep(home, uri=None, **spec):
@@ -115,10 +115,11 @@ class Interface:
 
 
 @contextmanager
-def ui(path, environment=None, prefix=()):
-    line = [*prefix, sys.executable, "-m", "orchestrator", "ui", path]
+def ui(path, environment=None, prefix=(), beside=()):
+    line = [*prefix, sys.executable, "-m", "orchestrator", "ui", path, *beside]
     environment = environment or os.environ | {"SSH_CONNECTION": "far"}
-    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment) as server:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(line, env=environment, **pipes, **as_user()) as server:
         try:
             said = ""
             while not said.endswith("Ctrl-C stops it.\n"):

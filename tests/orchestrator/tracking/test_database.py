@@ -18,7 +18,7 @@ from orchestrator.store import events
 from orchestrator.tracking import bulk
 from orchestrator.tracking.client import Mirror
 from orchestrator.tracking.database import Databases, schema_of
-from orchestrator.tracking.runs import outdated
+from orchestrator.tracking.overview import outdated
 from tests.orchestrator.tracking.helpers import (
     active_runs,
     begin,

@@ -1,14 +1,16 @@
 """What the runs hold, in the folder's database and on a server alike."""
 
 import json
+import statistics
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric
 
+from orchestrator.search.results import best
 from orchestrator.store import events
-from orchestrator.tracking import names
+from orchestrator.tracking import names, order
 from tests.orchestrator.tracking.helpers import (
     active_runs,
     begin,
@@ -21,6 +23,7 @@ from tests.orchestrator.tracking.helpers import (
     script_sweep,
     train,
 )
+from tests.support.inline import drive, open_planner, scripted
 
 pytestmark = pytest.mark.xdist_group("mlflow-server")
 awkward = st.text("a./ %(\n\ud800é") | st.text()
@@ -53,8 +56,8 @@ def test_a_script_may_call_its_metrics_and_settings_anything(uri, tmp_path):
     tags = client.get_experiment(folder.mirrored()["experiment"]).tags
     (view,) = (json.loads(value) for key, value in tags.items() if "sharedViewState" in key)
     columns = [column.strip("`").split(".`") for column in view["selectedColumns"]]
-    assert [getattr(data, kind)[name] for kind, name in columns] == [0.5, 91, "complete", "false", "2"]
-    assert columns[1][1].startswith("top-5 acc_")
+    assert [getattr(data, kind)[name] for kind, name in columns] == ["0.5 on one seed", 0.5, 91, "2", "complete"]
+    assert columns[2][1].startswith("top-5 acc_")
 
 
 def test_a_trial_that_starts_again_shows_only_its_new_curve(uri, tmp_path):
@@ -125,3 +128,44 @@ def test_a_trial_that_is_scored_again_has_one_objective(uri, tmp_path):
     assert not mirror(folder)
     client = client_of(folder)
     assert curve(client, active_runs(folder, client)[trial], "objective") == [(1, 0.25)]
+
+
+@given(st.floats(allow_nan=False), st.floats(allow_nan=False))
+@example(0.0, -0.0)
+def test_the_order_tag_sorts_as_text_from_the_highest_score_down(one, other):
+    assert (order.descending(one) < order.descending(other)) == (one > other)
+
+
+def test_the_winners_run_has_its_means_and_follows_the_verdict_when_the_sweep_grows(uri, tmp_path):
+    def sweep(*overrides):
+        spec = {"trainable": "xor", "name": tmp_path.name, "sampler": "grid", "tracking": {"uri": uri}}
+        spec |= {"space": {"hidden": [2, 4]}, "settings": {"epochs": 2}, "confirm": {"top": 2, "seeds": 3}}
+        planner = open_planner(tmp_path, spec, *overrides)
+        drive(planner, scripted(planner, lambda s, epoch: s["hidden"] + s["seed"] % 7 / 10 + (epoch == 1)))
+        assert not mirror(folder := end(planner.journal))
+        runs = (client := client_of(folder)).search_runs([folder.mirrored()["experiment"]], order_by=["tags.order"])
+        assert [run for run in runs if run.data.tags.get("winner") == "true"] == runs[:1]
+        assert runs[0].info.run_id == best(folder, planner.state)["mlflow_run_id"]
+        hidden = runs[0].data.params["hidden"]
+        repeats = [run for run in runs if run.data.tags["phase"] == "confirm" and run.data.params["hidden"] == hidden]
+        mean = statistics.fmean(run.data.metrics["confirm/objective"] for run in repeats)
+        metrics = runs[0].data.metrics
+        assert (metrics["objective"], metrics["test/accuracy"]) == pytest.approx((mean, mean))
+        assert (metrics["confirm/seeds"], metrics["confirm/low"] < mean < metrics["confirm/high"]) == (
+            len(repeats),
+            True,
+        )
+        assert dict(curve(client, runs[0], "validation/accuracy")) == pytest.approx({1: mean + 1, 2: mean})
+        rows = [(run.data.tags["state"], run.data.params.get("hidden")) for run in runs]
+        return [
+            row for row, run in zip(rows, runs, strict=True) if run.data.tags["phase"] != "confirm"
+        ], folder.mirrored()
+
+    rows, before = sweep()
+    assert rows == [("confirmed", "4"), ("confirmed", "2"), ("finished", None), ("complete", "4"), ("complete", "2")]
+    rows, after = sweep("space.hidden=[2,4,8]")
+    assert (rows[:2], rows[-1]) == ([("confirmed", "8"), ("confirmed", "4")], ("superseded", "2"))
+    assert before["runs"].items() <= after["runs"].items()
+    # A setting that was fixed joins the earlier trials' parameters, and they keep their runs.
+    _, last = sweep("space.hidden=[2,4,8]", "space.lr=[0.01,0.1]")
+    assert last["runs"]["trial-0000"] == before["runs"]["trial-0000"]

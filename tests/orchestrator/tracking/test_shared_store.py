@@ -14,9 +14,11 @@ from mlflow import MlflowClient
 
 from orchestrator.errors import Refusal
 from orchestrator.programs.mirror import Mirroring
+from orchestrator.search.results import winner_key
 from orchestrator.store.journal import Reader
 from orchestrator.tracking import address
 from orchestrator.tracking.client import Mirror
+from orchestrator.tracking.view import fragment
 from tests.orchestrator.tracking.helpers import (
     active_runs,
     client_of,
@@ -28,7 +30,7 @@ from tests.orchestrator.tracking.helpers import (
     script_sweep,
     train,
 )
-from tests.support.sweeps import command, free_port
+from tests.support.sweeps import free_port
 
 pytestmark = pytest.mark.xdist_group("mlflow-server")
 
@@ -72,12 +74,12 @@ def test_a_copy_gets_runs_of_its_own_and_keeps_them_when_it_moves(original, tmp_
     assert results(moved) == [("1", [(1, 0.1)]), ("3", [(1, 0.3)]), ("4", [(1, 0.4)])]
     assert everything(moved).keys() > theirs.keys()
     assert count(moved) == 7
-    key = command("orchestrator", "ui", moved.path, "--no-browser").stdout.split("viewStateShareKey=")[1].strip()
+    key = fragment(moved.mirrored()["sweep"], "").split("viewStateShareKey=")[1]
     view = json.loads(
         client_of(moved).get_experiment(moved.mirrored()["experiment"]).tags[f"mlflow.sharedViewState.{key}"]
     )
     shown = client_of(moved).search_runs([moved.mirrored()["experiment"]], view["searchFilter"])
-    assert sorted(run.data.params["rate"] for run in shown) == ["1", "3", "4"]
+    assert sorted(run.data.params.get("rate", "parent") for run in shown) == ["1", "3", "4", "parent"]
 
 
 def test_a_moved_folder_keeps_its_runs(original, tmp_path):
@@ -189,6 +191,6 @@ def test_an_upload_may_take_longer_than_a_silent_mirror_is_given(server, tmp_pat
         (folder.model / "large").write_text("stall here".rjust(2**18 + 100))
         assert Mirror(folder).finish(patient=True) is None
         link.shutdown()
-    winner = folder.mirrored()["runs"][Reader(folder).state.verdict.trial]
+    winner = folder.mirrored()["runs"][winner_key(Reader(folder).state.verdict)]
     sizes = {file.path: file.file_size for file in MlflowClient(server).list_artifacts(winner, "model")}
     assert sizes["model/large"] == 2**18 + 100

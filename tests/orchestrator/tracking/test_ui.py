@@ -7,9 +7,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
+import pytest
 
-from tests.orchestrator.tracking.helpers import end, mirror, script_sweep, train, ui
-from tests.support.sweeps import wait_for
+from tests.orchestrator.tracking.helpers import client_of, end, mirror, relaunch, script_sweep, train, ui
+from tests.support.sweeps import command, free_port, wait_for
 
 
 def test_nothing_is_served_without_the_token_and_no_other_user_can_find_it(tmp_path):
@@ -44,6 +45,7 @@ def test_nothing_is_served_without_the_token_and_no_other_user_can_find_it(tmp_p
             "/",
             "/?token=",
             "/health",
+            "/open-sweep",
             "/static-files/index.html",
             artifact,
             f"/api/2.0/mlflow/runs/get?run_id={parent}",
@@ -70,3 +72,19 @@ def test_nothing_is_served_without_the_token_and_no_other_user_can_find_it(tmp_p
     assert not page.exists()
     assert interface.said.count(token) == 1
     assert not any(token.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+@pytest.mark.xdist_group("mlflow-server")
+def test_a_tracking_server_is_shown_behind_the_token_or_only_named_if_it_does_not_answer(server, tmp_path):
+    train(journal := script_sweep(tmp_path, server), 0, 1, [0.1])
+    mirror(folder := end(journal))
+    run = folder.mirrored()["runs"]["trial-0000"]
+    with ui(folder.path) as interface:
+        assert f"{server}/#/experiments/{folder.mirrored()['experiment']}/runs?" in interface.said
+        interface.call("runs/set-tag", run_id=run, key="mine", value="kept")
+        with closing(HTTPConnection("127.0.0.1", urlsplit(interface.root).port)) as connection:
+            connection.request("GET", f"/api/2.0/mlflow/runs/get?run_id={run}")
+            assert connection.getresponse().status == 403
+    assert client_of(folder).get_run(run).data.tags["mine"] == "kept"
+    end(relaunch(folder.path, silent := f"http://127.0.0.1:{free_port()}"))
+    assert command("orchestrator", "ui", folder.path, "--no-browser").stdout.splitlines()[-1].startswith(silent)

@@ -1,0 +1,64 @@
+"""What a reader should know about a sweep's results, in words, and the overrides that act on it."""
+
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from orchestrator.outputs import widening
+from orchestrator.search.results import winner_of
+from orchestrator.spec.plan import Plan, describe
+from orchestrator.store.folder import Folder
+from orchestrator.store.journal import Reader
+from orchestrator.store.state import State, Trial
+from trainables.engine.registry import report_extras
+from trainables.protocol import Curves, TrialView, counted
+
+
+class Advice(NamedTuple):
+    text: str
+    #: To add to the sweep's command, which then continues in the same folder.
+    overrides: tuple[str, ...] = ()
+
+    @property
+    def pasted(self) -> str:
+        return shlex.join(self.overrides)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.text} To go on, add this to the sweep command:\n    {self.pasted}" if self.overrides else self.text
+        )
+
+
+def lines(folder: Folder) -> list[str]:
+    """For the console, whose own reader has no curves."""
+    return [f"- {advice}" for advice in findings(Reader(folder, metrics=True).state)[0]]
+
+
+def _view(plan: Plan, trial: Trial) -> TrialView:
+    return TrialView(f"{trial.id} ({describe(trial.params)})", plan.settings(trial.params), trial.history)
+
+
+def findings(state: State) -> tuple[list[Advice], list[Curves]]:
+    """The findings, and the further curves that the trainables ask for."""
+    plan, winner = state.plan, winner_of(state)
+    views = [_view(plan, trial) for trial in state.search]
+    extras, curves = report_extras(views, _view(plan, winner) if winner else None)
+    settled = {name for extra in extras for name in extra.too_high}
+    edges = [
+        Advice(text, widening.with_more_trials(state, overrides))
+        for name in plan.spec.space
+        if winner and name not in settled
+        for text, overrides in widening.at_edge(state, winner, name)
+    ]
+    own = [
+        Advice(extra.text, widening.with_more_trials(state, widening.lowered(state, extra.too_high)))
+        for extra in extras
+    ]
+    return [*edges, *own, *map(Advice, _casualties(plan, state))], curves
+
+
+def _casualties(plan: Plan, state: State) -> Iterator[str]:
+    if diverged := [_view(plan, trial) for trial in state.search if trial.state == "diverged"]:
+        yield f"Training diverged in {counted(diverged)}. Such trials are never ranked."
+    if failed := [trial for trial in state.search if trial.state == "failed"]:
+        yield f"Training failed in {counted([_view(plan, trial) for trial in failed])}, with {failed[0].error}"

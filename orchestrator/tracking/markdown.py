@@ -1,0 +1,28 @@
+"""Text and tables as Markdown, for MLflow's descriptions and for `export`."""
+
+import re
+
+from orchestrator.search.figures import aligned
+
+# An underscore inside a word means nothing, and names are full of them.
+_MARKS = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[#+-](?!\d)")
+# Not every renderer takes a backslash before the others.
+_BACKSLASHED = "\\`*[]_.#+-"
+
+
+def text(plain: str) -> str:
+    """It renders as it is written, on one line."""
+    return _MARKS.sub(
+        lambda mark: f"\\{mark[0]}" if mark[0] in _BACKSLASHED else f"&#{ord(mark[0])};", " ".join(plain.split())
+    )
+
+
+def table(cells: list[list[str]]) -> str:
+    """The first row is the headings."""
+    heading, *rows = ([*map(text, row), ""] for row in cells)
+    return "\n".join(f"| {line}" for line in aligned([heading, [*["---"] * len(cells[0]), ""], *rows], " | "))
+
+
+def block(cells: list[list[str]]) -> str:
+    """A table as preformatted text, since MLflow sets the cells of a real one with no space between them."""
+    return "\n".join(f"    {line}" for line in aligned(cells))
