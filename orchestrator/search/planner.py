@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from orchestrator.errors import Halt
-from orchestrator.search import progress
+from orchestrator.search import longer, progress
 from orchestrator.search.budget import Budget, is_waiting
 from orchestrator.search.confirm import Confirmation
 from orchestrator.search.faults import RULES, Faults
@@ -67,6 +67,7 @@ class Planner:
             elif trial.state in UNFINISHED:
                 self._enqueue(trial)
         self._prune([trial for trial in self.auto.waiting if not trial.rival])
+        self._create("include", [one for one in longer.leaders(plan, state) if self.sampler.admit(one[1])])
         points = filter(self.sampler.admit, map(plan.completed, plan.spec.include))
         self._create("include", [(None, point) for point in points])
         self._settle()
@@ -152,14 +153,18 @@ class Planner:
 
     def _create(self, kind: events.TrialKind, points: Sequence[tuple[Trial | None, Params]]) -> None:
         prefix = "confirm" if kind == "confirm" else "trial"
-        created = [
-            events.Create(f"{prefix}-{number:04}", number, kind, params, source.id if source else None)
-            for number, (source, params) in enumerate(points, self.state.numbers[prefix])
-        ]
-        for event in created if kind == "search" and (name := self.plan.own_seed) else ():
-            event.seeds = {name: random.Random(f"{self.plan.spec.seed}/own/{event.number}").getrandbits(31)}
-        self.journal.record_all(created)
-        trials = [self.state.trials[event.trial] for event in created]
+        names, happened = [], list[events.Event]()
+        for number, (source, params) in enumerate(points, self.state.numbers[prefix]):
+            names.append(name := f"{prefix}-{number:04}")
+            happened.append(created := events.Create(name, number, kind, params, source.id if source else None))
+            if kind == "search" and self.plan.own_seed:
+                created.seeds = {self.plan.own_seed: random.Random(f"{self.plan.spec.seed}/own/{number}").getrandbits(31)}
+            elif kind == "include" and source:
+                created.seeds = source.seeds
+                happened += longer.inheritance(self.plan, self.journal.folder, source, name)
+        self.journal.record_all(happened)
+        trials = [self.state.trials[name] for name in names]
+        self.checkpoints.update(trial for trial in trials if trial.checkpoints)
         self.budget.note(trials)
         for trial in trials:
             self._enqueue(trial)

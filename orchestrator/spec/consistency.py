@@ -1,14 +1,18 @@
 """Check that the parts of a spec fit each other, and fit its kind of trainable."""
 
 import graphlib
+import inspect
 import math
+import re
+import warnings
 
 from orchestrator.spec.document import Document, nearest
 from orchestrator.spec.plan import Plan
-from orchestrator.spec.schema import MAX_TRIALS
+from orchestrator.spec.schema import MAX_TRIALS, OPTUNA_SAMPLERS
 from trainables.scripts.arguments import placeholders
 
 MAX_BRANCHES = 10_000
+_OBJECTS = re.compile("Callable|Sampler|Trial|dict")
 
 
 def check(document: Document, plan: Plan) -> None:
@@ -24,12 +28,45 @@ def check(document: Document, plan: Plan) -> None:
                 document.complain(("space", name), "a grid needs a list, or a range with `points` or `step`")
         if (space.size or 0) > MAX_TRIALS:
             document.complain(("space",), f"a grid of {space.size:,} points is over the limit of {MAX_TRIALS:,}")
-    elif spec.trials is None and spec.time_budget is None and space.size != 1:
-        document.complain(("trials",), "is required, unless there is a time_budget or the sampler is grid")
+    elif spec.trials is None and spec.time_budget is None and spec.budget is None and space.size != 1:
+        document.complain(("trials",), "is required, unless there is a budget or a time_budget, or the sampler is grid")
+    _check_budget(document, plan)
+    _check_sampler(document, plan)
     if spec.slurm and spec.ray_address:
         document.complain(("ray_address",), "cannot go with a slurm section: remove one of the two")
     if plan.traits.stacked and (spec.resources.gpus or 0) > 1:
         document.complain(("resources", "gpus"), f"{spec.trainable} is too small to span GPUs: give 1 or less")
+
+
+def _check_budget(document: Document, plan: Plan) -> None:
+    lengths = {plan.identity(point): plan.epochs(point) or 1 for point in plan.spec.include}
+    if (needed := sum(lengths.values())) > plan.budget_epochs:
+        document.complain(("budget",), f"cannot pay for the included points: give at least {needed / plan.full_length:g}")
+
+
+def _check_sampler(document: Document, plan: Plan) -> None:
+    name, options = plan.spec.sampler, plan.spec.sampler_options
+    if options and name not in OPTUNA_SAMPLERS:
+        document.complain(("sampler",), f"{name} has no options: those are for {', '.join(OPTUNA_SAMPLERS)}")
+    elif options:
+        # It takes a while to import, and only a spec with options needs it here.
+        import optuna
+
+        sampler = getattr(optuna.samplers, OPTUNA_SAMPLERS[name])
+        parameters = inspect.signature(sampler).parameters
+        # The others take functions or objects, which YAML cannot give; and the seed is the spec's.
+        known = [one for one in parameters if one != "seed" and not _OBJECTS.search(str(parameters[one].annotation))]
+        for option, value in options.items():
+            if option not in known:
+                document.complain(("sampler", option), f"is not an option of {name}: {nearest(option, known)}")
+            elif isinstance(value, str) and "str" not in str(parameters[option].annotation):
+                document.complain(("sampler", option), f"should be {parameters[option].annotation}, not {value!r}")
+        document.refuse_if_wrong()
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                sampler(**options)
+        except (TypeError, ValueError) as error:
+            document.complain(("sampler",), f"Optuna refuses these options: {error}")
 
 
 def _check_kind(document: Document, plan: Plan) -> None:

@@ -78,8 +78,9 @@ class Document:
             _remove(self.root.get("settings" if searched else "space"), (key[1], *parts))
         section, key = self.root, _as_written(self.root, key)
         for name in key[:-1]:
-            if not isinstance(section.get(name), dict):
-                section[name] = {}
+            if not isinstance(word := section.get(name), dict):
+                # An option is for the sampler that the spec names.
+                section[name] = {"name": word} if key[:-1] == ("sampler",) and word else {}
             section = section[name]
         section[key[-1]] = value
 

@@ -15,6 +15,10 @@ def json_schema() -> dict[str, Any]:
     schema["anyOf"] = [{"required": ["trainable"]}, {"required": ["command"]}]
     schema["patternProperties"] = {"^x-": {}}
     schema["properties"]["trainable"]["examples"] = list(BUILT_IN)
+    del schema["properties"]["sampler_options"]
+    sampler = schema["properties"]["sampler"]
+    named = {"type": sampler.pop("type"), "enum": sampler.pop("enum")}
+    sampler["anyOf"] = [named, {"type": "object", "properties": {"name": named}, "required": ["name"]}]
     for name in ("space", "settings"):
         schema["properties"][name] = {"type": ["object", "null"]}
     when = {"type": "object", "description": "The values of other settings under which this one applies."}

@@ -194,6 +194,11 @@ class Plan(BaseModel):
         raised = "epochs" not in self.spec.space and self.fixed.get("epochs") != earlier.fixed.get("epochs")
         return freed + ["epochs"] * raised
 
+    def values(self, params: Params, names: list[str]) -> Params:
+        """Those of the named settings that bear on a trial."""
+        settings = self.settings(params) if names else {}
+        return {name: settings[name] for name in names if name in settings}
+
     def epochs(self, params: Params) -> int | None:
         """The length of a full trial, which a script need not state."""
         return params.get("epochs", self.fixed.get("epochs"))
