@@ -1,0 +1,172 @@
+"""A Gaussian process over points and epochs, which fits its own length scales and noise.
+
+A score is the sum of its configuration's mean at that epoch, its trial's luck, and the epoch's own noise.
+Optuna's process has no epochs or luck, and needs torch, which the driver does not import.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
+
+# The priors of the logs of `Scales`' numbers, as (median, deviation). Scores come standardised.
+_SIGNAL, _LUCK, _NOISE, _GROWTH = (1.0, 0.7), (0.2, 1.0), (0.1, 1.0), (1.0, 0.15)
+_MEMORY, _LUCK_MEMORY = (3.0, 0.7), (3.0, 0.7)
+# Luck below about this share of the signal is more likely a configuration's own, which the model is too smooth to follow.
+_ROUGHNESS = 0.3
+# A length scale's median is this times the root of the number of dimensions, as distances grow so.
+_LENGTH = 0.3, 0.8
+_STEPS = 20
+_JITTER = 1e-6
+
+
+class Inputs(NamedTuple):
+    #: A row of features for each score.
+    points: np.ndarray
+    #: The log of the share of a full trial that had been trained.
+    times: np.ndarray
+    #: Scores with the same number share their luck.
+    trials: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        return Inputs(self.points[rows], self.times[rows], self.trials[rows])
+
+
+def at(points: np.ndarray, time: float = 0.0) -> Inputs:
+    """Points of no trial."""
+    return Inputs(points, np.full(len(points), time), np.full(len(points), -1))
+
+
+@dataclass
+class Scales:
+    #: The dimension to which each feature belongs.
+    groups: np.ndarray
+    logs: np.ndarray
+
+    def __post_init__(self) -> None:
+        #: `memory` is how long, in log epochs, a score says something of later ones. `growth`: of the signal, over them.
+        self.signal, self.luck, self.noise, self.memory, self.luck_memory, self.growth = np.exp(self.logs[:6])
+        self.lengths = np.exp(self.logs[6:])[self.groups]
+        #: The share of a trial's luck that counts for its configuration.
+        self.credit = 1 / (1 + (self.luck / (_ROUGHNESS * self.signal)) ** 2)
+
+    def amplitude(self, times: np.ndarray) -> np.ndarray:
+        return self.signal * self.growth**times
+
+    def explained(self, time: float) -> float:
+        """The share of the variance of configurations' means at full length that one score at this time accounts for."""
+        signal = float(self.amplitude(np.array(time))) ** 2
+        return float(_matern(np.array(abs(time) / self.memory))) ** 2 * signal / (signal + self.luck**2 + self.noise**2)
+
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        first, second = first / self.lengths, second / self.lengths
+        squares = (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T
+        return np.sqrt(3 * np.maximum(squares, 0, out=squares), out=squares)
+
+    def covariance(self, first: Inputs, second: Inputs, luck: float = 0.0) -> np.ndarray:
+        """`luck` is the share of it that counts, between scores of one trial."""
+        shared = _matern(self.distances(first.points, second.points))
+        shared *= self.amplitude(first.times)[:, None]
+        shared *= self.amplitude(second.times)
+        # There are few distinct times. The 1 is the level that all points share at each.
+        times, places = np.unique(first.times, return_inverse=True)
+        shared += 1
+        shared *= _matern(np.abs(times[:, None] - second.times) / self.memory)[places]
+        if luck:
+            rows, columns = np.nonzero(first.trials[:, None] == second.trials)
+            gaps = np.abs(first.times[rows] - second.times[columns]) / self.luck_memory
+            shared[rows, columns] += luck * self.luck**2 * _matern(gaps)
+        return shared
+
+
+def _matern(distances: np.ndarray) -> np.ndarray:
+    return (1 + distances) * np.exp(-distances)
+
+
+def _priors(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    count = len(set(groups.tolist()))
+    lengths = [(_LENGTH[0] * count**0.5, _LENGTH[1])] * count
+    medians, deviations = np.array([_SIGNAL, _LUCK, _NOISE, _MEMORY, _LUCK_MEMORY, _GROWTH, *lengths]).T
+    return np.log(medians), deviations
+
+
+def loss(logs: np.ndarray, groups: np.ndarray, inputs: Inputs, scores: np.ndarray) -> tuple[float, np.ndarray]:
+    """The negative log posterior of the scales, and its gradient."""
+    scales, (points, times, trials) = Scales(groups, logs), inputs
+    distances, gaps = scales.distances(points, points), np.abs(times[:, None] - times) / scales.memory
+    in_time, amplitudes = _matern(gaps), scales.amplitude(times)
+    decay = np.exp(-distances) * np.outer(amplitudes, amplitudes) * in_time
+    signal, pairs = decay * (1 + distances), np.nonzero(trials[:, None] == trials)
+    luck_gaps = gaps[pairs] * scales.memory / scales.luck_memory
+    luck, smooth = scales.luck**2 * _matern(luck_gaps), signal + in_time
+    covariance = smooth + (scales.noise**2 + _JITTER) * np.eye(len(scores))
+    covariance[pairs] += luck
+    lower = cholesky(covariance, lower=True, check_finite=False)
+    weights, inverse = cho_solve((lower, True), scores, check_finite=False), lapack.dpotri(lower, lower=True)[0]
+    # The loss changes by half the sum of this times the change of the covariance.
+    slope = inverse + np.tril(inverse, -1).T - np.outer(weights, weights)
+    by_score, pulls, scaled = (slope * signal).sum(1), slope * decay, points / scales.lengths
+    by_feature = 3 * (pulls.sum(1) @ scaled**2 - (scaled * (pulls @ scaled)).sum(0))
+    gradient = [
+        by_score.sum(),
+        slope[pairs] @ luck,
+        scales.noise**2 * np.trace(slope),
+        np.vdot(slope, smooth * gaps**2 / (1 + gaps)) / 2,
+        slope[pairs] @ (luck * luck_gaps**2 / (1 + luck_gaps)) / 2,
+        by_score @ times,
+        *np.bincount(groups, by_feature),
+    ]
+    medians, deviations = _priors(groups)
+    surprise = (logs - medians) / deviations
+    value = scores @ weights / 2 + np.log(np.diag(lower)).sum() + surprise @ surprise / 2
+    return value, np.array(gradient) + surprise / deviations
+
+
+def fit(groups: np.ndarray, inputs: Inputs, scores: np.ndarray, start: Scales | None = None) -> Scales:
+    # It takes a quarter of a second to import, and many sweeps fit nothing.
+    from scipy.optimize import minimize
+
+    medians, deviations = _priors(groups)
+    found = minimize(
+        loss,
+        start.logs if start else medians,
+        (groups, inputs, scores),
+        method="L-BFGS-B",
+        jac=True,
+        bounds=list(zip(medians - 4 * deviations, medians + 4 * deviations, strict=True)),
+        options={"maxfun": _STEPS if start else 3 * _STEPS, "ftol": 1e-4},
+    )
+    return Scales(groups, found.x)
+
+
+class Posterior:
+    def __init__(self, scales: Scales, inputs: Inputs, scores: np.ndarray) -> None:
+        self.scales, self.inputs = scales, inputs
+        covariance = scales.covariance(inputs, inputs, luck=1)
+        covariance[np.diag_indices(len(scores))] += scales.noise**2 + _JITTER
+        self.lower = cholesky(covariance, lower=True, check_finite=False)
+        self.weights = cho_solve((self.lower, True), scores, check_finite=False)
+
+    def mean(self, inputs: Inputs) -> np.ndarray:
+        return self.weights @ self.scales.covariance(self.inputs, inputs, self.scales.credit)
+
+    def predict(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Means, variances, and the loadings that `between` needs."""
+        scales = self.scales
+        covariance = scales.covariance(self.inputs, inputs, scales.credit)
+        loadings = solve_triangular(self.lower, covariance, lower=True, check_finite=False)
+        prior = scales.amplitude(inputs.times) ** 2 + 1 + (inputs.trials >= 0) * (scales.credit * scales.luck) ** 2
+        return self.weights @ covariance, np.maximum(prior - (loadings**2).sum(0), _JITTER), loadings
+
+    def between(self, inputs: Inputs, loadings: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The covariance of some rows of the inputs with all of them."""
+        some = inputs.take(rows)
+        luck = self.scales.credit**2 if (some.trials >= 0).all() else 0.0
+        return self.scales.covariance(some, inputs, luck) - loadings[:, rows].T @ loadings
+
+    def against_first(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the deviation of each input's lead over the first."""
+        means, variances, loadings = self.predict(inputs)
+        (shared,) = self.between(inputs, loadings, np.array([0]))
+        return means - means[0], np.sqrt(np.maximum(variances + variances[0] - 2 * shared, _JITTER))
