@@ -83,20 +83,25 @@ def at_edge(state: State, winner: Trial, name: str) -> Iterator[tuple[str, list[
     if not span.low <= value <= span.high or EDGE < (place := span.place(value)) < 1 - EDGE:
         return
     upwards = place > 0.5
-    if (overrides := _extended(state.plan, name, span, upwards, 0.5)) and _improves_towards(
+    if isinstance(given, list) and value != span[upwards]:
+        return
+    if (overrides := _extended(state.plan, name, span, upwards)) and _improves_towards(
         state, winner, name, span, upwards
     ):
         edge = f"{'high' if upwards else 'low'} edge of its range ({span.low:g} to {span.high:g})"
         yield f"The best {name}, {value:.3g}, is at the {edge}, so a better value may lie outside it.", overrides
 
 
-def _extended(plan: Plan, name: str, span: Span, upwards: bool, share: float) -> list[str]:
-    """Move one end out by this share of the range. Empty where the range seems to end for a reason."""
+def _extended(plan: Plan, name: str, span: Span, upwards: bool) -> list[str]:
+    """Move one end out by half of the range. Empty where the range seems to end for a reason."""
     given, integer = plan.spec.space[name], name in plan.traits.integers
     size = plan.space.dimensions[name].size if isinstance(given, list) or given.points or given.step else None
+    # A list such as [0, 0.001, 0.01, 0.1] goes on by factors.
+    if isinstance(given, list) and upwards and span.low == 0 and (rest := span_of([one for one in given if one])):
+        span, size = rest, len(given) - 1
     # Whole steps, so that the values that were tried stay among the new ones.
-    steps = math.ceil(share * (size - 1)) if size and size > 1 else 1
-    reach = steps / (size - 1) if size and size > 1 else share
+    steps = math.ceil((size - 1) / 2) if size and size > 1 else 1
+    reach = steps / (size - 1) if size and size > 1 else 0.5
     values = [span.at(1 + reach * step / steps if upwards else -reach * step / steps) for step in range(1, steps + 1)]
     # A share, such as a momentum or a rate of dropout, stays below 1, and a size stays positive.
     bound = 1 if upwards and not integer and 0.5 <= span.high < 1 + (not span.log) * 1e-9 else None
@@ -104,7 +109,6 @@ def _extended(plan: Plan, name: str, span: Span, upwards: bool, share: float) ->
     cut = bound is not None and (values[-1] >= bound if upwards else values[-1] <= bound)
     values = [(span[upwards] + (bound or 0)) / 2] if cut else values
     digits = 12 if isinstance(given, Range) and size else 3 if cut else 2
-    values = [max(round(value), int(span.low > 0)) if integer and span.low >= 0 else value for value in values]
     values = [round(value) if integer else float(f"{value:.{digits}g}") for value in values]
     if not (values := [value for value in values if not span.low <= value <= span.high and value != bound]):
         return []
@@ -149,5 +153,6 @@ def with_more_trials(state: State, overrides: list[str]) -> tuple[str, ...]:
     if not overrides:
         return ()
     more = [f"trials={min(MAX_TRIALS, spec.trials + max(8, spec.trials // 2))}"] if spec.trials else []
+    more += [f"budget={math.ceil(1.5 * spec.budget)}"] if spec.budget else []
     more += [f"time_budget={math.ceil(1.5 * spec.time_budget)}m"] if spec.time_budget else []
     return *overrides, *more

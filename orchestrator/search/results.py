@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.search import standings
-from orchestrator.search.figures import aligned, rounded
+from orchestrator.search.figures import aligned, possible, rounded
 from orchestrator.spec.plan import Plan, describe
 from orchestrator.store.folder import Folder
 from orchestrator.store.state import UNFINISHED, State, Trial
@@ -92,6 +92,11 @@ def wording(state: State) -> Wording:
     winner = [f"Winner: {trial.id}, {describe(verdict.params)}."]
     if not verdict.confirmed:
         winner += [f"Validation {objective}: {trial.score:.4g}.", *_tests(verdict.test)]
+        if verdict.estimate and (top := state.ranked()[0]) is not trial:
+            winner.append(
+                f"{top.id} scored {top.score:.4g}, but that looks like luck. Judged by its neighbours too, the winner "
+                f"has the best mean, about {rounded(possible(objective, verdict.estimate, top.score or 0.0))}."
+            )
         return Wording(_unconfirmed(plan, verdict), winner, [], notes)
     table = standings.confirmed(state)
     table = replace(table, rows=table.rows[: 1 + len(verdict.comparisons)])
@@ -112,6 +117,8 @@ def cautions(state: State) -> list[str]:
         notes.append("Each trial is scored at its best epoch.")
     if shorter := sum(not trial.rival for trial in state.search):
         notes.append(f"{shorter:,} trials from before `epochs` was changed guided the search, but could not win.")
+    if state.verdict and state.verdict.confirmed and state.verdict.short:
+        notes.append("The budget allowed fewer seeds or candidates than `confirm` asks for. Raise `budget` to go on.")
     if plan.changed_sources:
         notes.append(
             f"These results come from differing versions of {', '.join(plan.changed_sources)}, "
@@ -129,11 +136,13 @@ def _label(plan: Plan, control: str | None) -> str:
 
 
 def _unconfirmed(plan: Plan, verdict: Verdict) -> str:
+    if verdict.short and not verdict.candidates:
+        return "Not confirmed: the budget left no room for fresh seeds, so the score is partly luck. Raise `budget` to go on."
     if verdict.candidates:
         return "Not confirmed: every candidate failed or diverged on some fresh seed."
     if plan.spec.test == "all":
         return "A fixed comparison: the report and `export` have its means across seeds. The top single run is partly luck."
-    return "Not confirmed: this is the top score on one seed, and is partly luck. Add confirm=on to check it."
+    return "Not confirmed: the winner's score is from one seed, and is partly luck. Add confirm=on to check it."
 
 
 def _headline(plan: Plan, verdict: Verdict) -> str:

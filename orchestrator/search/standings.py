@@ -76,13 +76,13 @@ def is_run_key(key: str) -> bool:
 
 
 def repeats(state: State, rows: list[Row]) -> list[list[Trial]]:
-    """The complete confirmations of each row."""
+    """The complete confirmations of each row. A race takes its seeds in order, and may not reach all of an earlier one's."""
     plan = state.plan
     found: dict[str, list[Trial]] = {}
     for trial in state.trials.values():
         if trial.kind == "confirm" and trial.state == "complete":
             found.setdefault(plan.identity(trial.params | {"seed": 0}), []).append(trial)
-    return [found.get(plan.identity(row.params | {"seed": 0}), []) for row in rows]
+    return [found.get(plan.identity(row.params | {"seed": 0}), [])[: row.seeds] for row in rows]
 
 
 def mean_history(runs: list[Trial]) -> list[Epoch]:
@@ -134,7 +134,7 @@ def confirmed(state: State) -> Table:
     others.sort(key=lambda one: (not one.validation, -state.sign * one.validation.mean if one.validation else 0))
     rows += [row(one, "control" if one.control else "candidate", {}) for one in others]
     where = "test" if plan.objective.test else "validation"
-    widened = any(rival.difference and rival.difference.choices > 1 for rival in verdict.comparisons)
+    widened = any(one.choices * one.looks > 1 for rival in verdict.comparisons if (one := rival.difference))
     explanation = f"The lead is on {where}, paired by seed"
-    explanation += "; its interval allows for the winner being picked from several." if widened else "."
+    explanation += "; its interval is widened for the luck in picking a winner." if widened else "."
     return Table(plan, within_bounds(state, rows), "winner's lead", explanation)

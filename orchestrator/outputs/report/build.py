@@ -13,6 +13,7 @@ from orchestrator.outputs.means import across_seeds
 from orchestrator.outputs.report import charts, seeds, trials
 from orchestrator.outputs.report.landscapes import landscapes
 from orchestrator.search import results, standings
+from orchestrator.search.estimates import fitted
 from orchestrator.spec.plan import Plan
 from orchestrator.spec.units import clock
 from orchestrator.store.folder import Folder
@@ -59,7 +60,7 @@ def _compute(plan: Plan, state: State) -> dict[str, str]:
 
 def _page(state: State, live: bool) -> str:
     plan, (found, extra_curves) = state.plan, findings(state)
-    model: Any = None
+    model = fitted(plan, state)
     shares = model.importances() if model else {}
     confirmed = standings.confirmed(state)
     means = across_seeds(state) if "seed" in plan.spec.space or plan.spec.include else standings.Table(plan, [])
@@ -76,6 +77,7 @@ def _page(state: State, live: bool) -> str:
         partial=state.verdict is None or state.phase == "queued",
         verdict=results.wording(state),
         confirmed=confirmed,
+        dropped=bool(state.verdict and any(one.dropped for one in state.verdict.candidates)),
         keys=[standings.run_key(row.params) for row in confirmed.rows],
         leads=charts.differences(confirmed, "A gain is claimed only where the whole interval is right of 0"),
         findings=found,

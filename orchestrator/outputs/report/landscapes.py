@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from orchestrator.outputs.report.trials import group_setting
+from orchestrator.outputs.report.trials import group_setting, short
 from orchestrator.outputs.widening import Span, is_number, span_of
+from orchestrator.search.estimates import Estimates
 from orchestrator.store.state import State, Trial
 
 _GRID = 25
-Model = Any
 
 
 def _values(trials: list[Trial], name: str) -> set[float]:
@@ -22,7 +22,7 @@ def _span(state: State, trials: list[Trial], name: str) -> Span | None:
     return span._replace(log=span.log and min(values) > 0)
 
 
-def landscapes(state: State, model: Model | None, shares: dict[str, float]) -> list[dict[str, Any]]:
+def landscapes(state: State, model: Estimates | None, shares: dict[str, float]) -> list[dict[str, Any]]:
     """For each group, the settings that its task shows; or the two that matter most. Then each other number."""
     plan, setting = state.plan, group_setting(state.plan)
     numeric = [name for name in plan.spec.space if name != "seed" and _span(state, state.search, name)]
@@ -39,7 +39,7 @@ def landscapes(state: State, model: Model | None, shares: dict[str, float]) -> l
 
 
 def _landscape(
-    state: State, model: Model | None, names: list[str], trials: list[Trial], group: str | None = None
+    state: State, model: Estimates | None, names: list[str], trials: list[Trial], group: str | None = None
 ) -> dict[str, Any] | None:
     """With two names the colour is the objective; with one, the height is."""
     spans = {name: span for name in names if (span := _span(state, trials, name))}
@@ -53,7 +53,7 @@ def _landscape(
     return chart
 
 
-def _estimate(state: State, model: Model, spans: dict[str, Span], best: Trial) -> dict[str, Any]:
+def _estimate(state: State, model: Estimates, spans: dict[str, Span], best: Trial) -> dict[str, Any]:
     """Any other setting is held where the best of these trials has it."""
     plan, grids = state.plan, []
     for name, span in spans.items():
@@ -64,5 +64,5 @@ def _estimate(state: State, model: Model, spans: dict[str, Span], best: Trial) -
         grids.append(sorted({*map(dimension.from_unit, places), *ends}))
     (first, second), (across, up) = spans, grids
     means, _ = model.estimate([best.params | {first: x, second: y} for y in up for x in across])
-    rows = [[float(f"{mean:.6g}") for mean in row] for row in means.reshape(len(up), len(across))]
+    rows = [[short(mean) for mean in row] for row in means.reshape(len(up), len(across))]
     return {"x": across, "y": up, "z": rows}

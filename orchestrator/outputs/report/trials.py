@@ -30,14 +30,15 @@ def thinned(history: list[Epoch], most: int = _MOST_POINTS) -> list[Epoch]:
     return history if len(history) <= most else [*history[: -1 : math.ceil(len(history) / (most - 1))], history[-1]]
 
 
-def _short(value: float | None) -> float | None:
+def short(value: float | None) -> float | None:
+    """JSON has no NaN."""
     return float(f"{value:.6g}") if value is not None and math.isfinite(value) else None
 
 
 def _curves(history: list[Epoch], metrics: list[str], most: int) -> list[list[Any] | None]:
     """The epochs, then each metric's values."""
     kept = thinned(history, most)
-    columns = ([_short(values.get(metric)) for _, _, values in kept] for metric in metrics)
+    columns = ([short(values.get(metric)) for _, _, values in kept] for metric in metrics)
     return [[epoch for epoch, _, _ in kept], *(None if one.count(None) == len(one) else one for one in columns)]
 
 

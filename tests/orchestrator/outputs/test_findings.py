@@ -46,6 +46,7 @@ def test_a_best_value_at_an_edge_comes_with_the_override(tmp_path):
         ("lr", {"values": [0.001, 0.01, 0.1], "when": {"optimizer": "sgd"}}),
         ("momentum", {"low": 0.5, "high": 0.95}),
         ("momentum", [0.5, 0.9, 0.99]),
+        ("lr", [0.001, 0.01, 0.1]),
         ("hidden", {"low": 4, "high": 16}),
         ("hidden", [16, 32, 64]),
     ],

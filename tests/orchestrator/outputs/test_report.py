@@ -221,7 +221,7 @@ def test_an_extended_sweeps_report_is_partial_and_follows_it_to_its_end(page, tm
     live.write()
     assert not live.is_due()
     page.reload()
-    expect(page.locator("#status")).to_contain_text("Partial train.py, running: 3 of 4 trials")
+    expect(page.locator("#status")).to_contain_text("Partial The sweep is running: 3 of 4 trials")
     expect(page.locator("#verdict p").first).to_contain_text("Partial")
 
     # The sweep ends while the report is being made from what was read before.
@@ -229,7 +229,7 @@ def test_an_extended_sweeps_report_is_partial_and_follows_it_to_its_end(page, tm
     planner.journal.record(events.Phase("finished"))
     live.write()
     page.clock.fast_forward(31_000)
-    expect(page.locator("#status")).to_contain_text("train.py, finished: 4 trials")
+    expect(page.locator("#status")).to_contain_text("The sweep is finished: 4 trials")
     drawn(page)
     assert set(column(page, "kind")) == {markup, "</script>"}
     assert {markup, "</script>"} <= set(page.locator("#curves .legendtext").all_text_contents())

@@ -87,7 +87,7 @@ def test_a_running_sweep_is_partial_beside_its_finished_copy_with_its_slots_and_
             with page.context.expect_page() as opened:
                 page.get_by_role("link", name="Open the report").click()
             report = opened.value.frame_locator("iframe")
-            expect(report.locator("#status")).to_contain_text("Partial train.py, running: 2 of 3 trials")
+            expect(report.locator("#status")).to_contain_text("Partial The sweep is running: 2 of 3 trials")
             report.locator('#trials [data-id="trial-0001"]').click()
             expect(report.locator("#chosen h2")).to_have_text("trial-0001")
             parent = re.search("runs/(\\w+)", page.url)[1]

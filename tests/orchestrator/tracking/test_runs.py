@@ -142,7 +142,8 @@ def test_the_winners_run_has_its_means_and_follows_the_verdict_when_the_sweep_gr
         spec |= {"space": {"hidden": [2, 4]}, "settings": {"epochs": 2}, "confirm": {"top": 2, "seeds": 3}}
         planner = open_planner(tmp_path, spec, *overrides)
         drive(planner, scripted(planner, lambda s, epoch: s["hidden"] + s["seed"] % 7 / 10 + (epoch == 1)))
-        assert not mirror(folder := end(planner.journal))
+        folder = end(planner.journal)
+        assert not mirror(folder)
         runs = (client := client_of(folder)).search_runs([folder.mirrored()["experiment"]], order_by=["tags.order"])
         assert [run for run in runs if run.data.tags.get("winner") == "true"] == runs[:1]
         assert runs[0].info.run_id == best(folder, planner.state)["mlflow_run_id"]

@@ -1,0 +1,66 @@
+"""How long `report` takes on a large sweep. The journal is made up, and the command is the real one."""
+
+import math
+import random
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+from orchestrator.store import events
+from tests.support.inline import open_planner
+from tests.support.sweeps import command
+
+_SIDE_METRICS = (
+    "train/loss train/penalty norm/features norm/weights balance/ratio balance/feature_term balance/weight_term"
+)
+
+
+def made_up(home, trials, epochs, dimensions):
+    """A finished search, in which two trials of three are pruned at a third of the epochs."""
+    names, source = [f"x{number}" for number in range(dimensions)], random.Random(0)
+    (home / "train.py").write_text("")
+    spec = {"trainable": "train.py", "objective": {"metric": "loss", "goal": "minimize"}, "trials": trials}
+    space = {name: {"low": 1e-5, "high": 1, "log": True} for name in names}
+    journal = open_planner(home, spec | {"space": space, "settings": {"epochs": epochs}, "sampler": "random"}).journal
+    happened = []
+    for number in range(trials):
+        trial, params = f"trial-{number:04}", {name: 10 ** source.uniform(-5, 0) for name in names}
+        level = sum((math.log10(params[name]) + 3) ** 2 / (1 + place) ** 2 for place, name in enumerate(names))
+        state, last = ("complete", epochs) if number % 3 == 0 else ("pruned", epochs // 3)
+        history = [
+            (
+                epoch,
+                time.time(),
+                {"loss": level + 5 / epoch + source.random()}
+                | {name: source.random() for name in _SIDE_METRICS.split()},
+            )
+            for epoch in range(1, last + 1)
+        ]
+        scored = last, history[-1][2]["loss"]
+        happened += [created := events.Create(trial, number, "search", params), events.Start([trial])]
+        happened += [
+            events.Metrics(trial, history),
+            events.Progress(trial, state, scored, state == "pruned", None, 1.0, "cpu"),
+            created,
+        ]
+    journal.record(*happened, events.Phase("finished"), events.Close())
+    return journal.folder
+
+
+def run():
+    for epochs, dimensions in ((10, 3), (90, 3), (10, 30)):
+        with tempfile.TemporaryDirectory() as home:
+            folder = made_up(Path(home), 10_000, epochs, dimensions)
+            before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+            command("orchestrator", "report", folder.path)
+            wall, after = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+            cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+            size = folder.report.stat().st_size / 1e6
+            print(
+                f"10,000 trials, {epochs} epochs, {dimensions} settings: {wall:.1f} s ({cpu:.1f} s of CPU), {size:.0f} MB"
+            )
+
+
+if __name__ == "__main__":
+    run()
