@@ -13,6 +13,8 @@ from orchestrator.cli import follow
 from orchestrator.lifecycle import launch, status
 from orchestrator.outputs import tables
 from orchestrator.search import results
+from orchestrator.spec import defined
+from orchestrator.spec.load import plain
 from orchestrator.store.folder import Folder
 
 
@@ -28,14 +30,31 @@ class Results:
 
 
 def run(
-    spec: str | os.PathLike[str],
+    spec: str | os.PathLike[str] | Mapping[str, Any],
     overrides: Mapping[str, Any] | None = None,
     directory: str | os.PathLike[str] | None = None,
     local: bool = False,
+    keep_results: bool = False,
 ) -> Results:
-    """Start, resume or extend a sweep, and wait for it. A bad spec raises `orchestrator.errors.Refusal`."""
-    assignments = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in (overrides or {}).items()]
-    plan, reader = launch.prepare(Path(spec), assignments, Path(directory) if directory else None, local)
+    """Start, resume or extend a sweep, and wait for it. A bad spec raises `orchestrator.errors.Refusal`.
+
+    `spec` is a file or a mapping. In it, or in `overrides`, "trainable" may be the class or the function itself.
+    """
+    given = dict(spec) if isinstance(spec, Mapping) else Path(spec)
+    changes, folder = dict(overrides or {}), Path(directory).expanduser() if directory else None
+    trainable = changes.get("trainable", given.get("trainable") if isinstance(given, dict) else None)
+    if isinstance(given, dict):
+        named = defined.name_of(trainable) if callable(trainable) else Path(str(trainable or "sweep")).stem
+        given.setdefault("name", named.rpartition(":")[2])
+    if callable(trainable):
+        name = changes.get("name") or (given["name"] if isinstance(given, dict) else given.stem)
+        folder = folder or launch.default_directory(name)
+        Folder(folder).check_usable()
+        changes |= defined.importable(trainable, folder)
+        if isinstance(given, dict):
+            given["trainable"] = changes["trainable"]
+    assignments = [f"{key}={json.dumps(value, default=plain)}" for key, value in changes.items()]
+    plan, reader = launch.prepare(given, assignments, folder, local, keep_results)
     code = follow.run(plan, reader, wait=True)
     found = load(reader.folder.path)
     if code == follow.INTERRUPTED and found.status["state"] != "cancelled":

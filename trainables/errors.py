@@ -14,3 +14,7 @@ class StorageError(Exception):
 
 class DeviceError(Exception):
     """The GPU that a slot was given cannot run a kernel. It says nothing about the trial itself."""
+
+
+class TaskError(Exception):
+    """A task's code would give a wrong number, or one whose meaning is unclear. The message gives the remedy."""

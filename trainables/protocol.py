@@ -29,6 +29,8 @@ class Control:
     settings: Params
     #: Tried only where the search covers it, and the leader has a value for each setting that it uses.
     optional: bool = False
+    #: What it goes without, which the verdict names if it wins.
+    lacks: str = ""
 
 
 @dataclass
@@ -54,10 +56,13 @@ class Traits:
     recipe: list[str] = field(default_factory=list)
     #: Settings that may differ between the trials of a pack.
     free: list[str] = field(default_factory=list)
+    #: Whether it is so small that a pack should be large, and have one core.
     stacked: bool = False
     max_pack: int = 1
     gpu_share: float = 1.0
     cpus_per_gpu: int = 4
+    #: The settings under which a finished trial can be trained on to more epochs; None if it never can.
+    extendable: dict[str, list[Any]] | None = None
 
     @property
     def sign(self) -> int:
@@ -84,6 +89,42 @@ class Trainable(Protocol):
 
     def inspect(self, settings: Params) -> dict[str, Any]:
         """Check the data under these settings, and return what identifies it."""
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """Try a task on a few batches under each of `points`."""
+
+    task: str
+    import_path: str | None
+    points: list[Params]
+    #: Empty where the task is to choose.
+    objective: str
+    scratch: Path
+
+
+@dataclass
+class Rehearsed:
+    """What a rehearsal has found so far."""
+
+    objective: str = ""
+    #: The numbers in the weights and in one step's activations.
+    size: int = 0
+    #: Whether it has trained and evaluated.
+    in_full: bool = False
+    max_pack: int = 1
+    #: Why its trials cannot share a task.
+    alone: str = ""
+    read_settings: list[str] = field(default_factory=list)
+    #: Settings that have no effect, each with the method that takes its place.
+    ignored: dict[str, str] = field(default_factory=dict)
+    #: The files that it has imported, read and written, in order.
+    modules: list[str] = field(default_factory=list)
+    read: dict[str, None] = field(default_factory=dict)
+    written: dict[str, None] = field(default_factory=dict)
+    error: str = ""
+    #: Whether the error is for want of a file or a library, which a compute node may have.
+    needs_node: bool = False
 
 
 @dataclass(frozen=True)
@@ -129,6 +170,8 @@ class Member:
     id: str
     settings: Params
     checkpoint: Path | None = None
+    #: The id under which the checkpoint holds it, if that is an earlier trial's.
+    saved_as: str | None = None
 
 
 @dataclass(frozen=True)

@@ -45,13 +45,17 @@ class Settings:
     epochs: int = setting(10, "Length of a full trial; metrics are recorded after each", ge=1, le=100_000)
     seed: int = setting(0, "Seeds the weights, the data order and augmentation", ge=0, lt=2**32)
     weights_seed: int | None = setting(None, "Seeds the initial weights, in place of `seed`", ge=0, lt=2**32)
-    optimizer: Literal["adam", "sgd"] = setting("adam", "Optimiser")
+    optimizer: Literal["adam", "adamw", "sgd"] = setting("adam", "Optimiser")
     lr: float = setting(1e-3, "Peak learning rate", gt=0)
     momentum: float = setting(0.9, "SGD's momentum, or Adam's first beta", ge=0, lt=1)
     weight_decay: float = setting(0.0, "Decay of the feature extractor's matrices and kernels", ge=0)
-    schedule: Literal["constant", "cosine"] = setting("constant", "The rate after warm-up")
+    max_grad_norm: float | None = setting(None, "Scale the gradient down to this norm where it is larger", gt=0)
+    label_smoothing: float = setting(0.0, "Share of a class target that is spread over all classes", ge=0, lt=1)
+    schedule: Literal["constant", "cosine", "step"] = setting("constant", "The rate after warm-up")
+    lr_step_size: int = setting(30, "Under `step`, the epochs between falls of the rate", ge=1)
+    lr_gamma: float = setting(0.1, "Under `step`, the factor of each fall", gt=0, le=1)
     warmup: float = setting(0.0, "Share of training over which the rate rises", ge=0, lt=1)
-    precision: Literal["auto", "float32"] = setting("auto", "`auto` uses 16 bits where they are faster")
+    precision: Literal["auto", "float32"] = setting("float32", "`auto` uses 16 bits where they are faster")
 
     def __init_subclass__(cls) -> None:
         """Give each setting the default of the nearest class that declares it.

@@ -12,7 +12,13 @@ from orchestrator.store.snapshot import copy_code, trainer_code
 from orchestrator.store.state import State
 from trainables.engine.integrity import verified
 
-_NEEDS = ("mlflow", "torch", "torchvision", "pyarrow", "simplejpeg")
+_NEEDS = ("mlflow", "torch", "torchvision", "pyarrow", "simplejpeg", "cloudpickle")
+# It leaves the inputs open: MLflow would enforce one type of them, and the model takes files, images and arrays.
+_SIGNATURE = {
+    "inputs": None,
+    "outputs": json.dumps([{"type": "tensor", "tensor-spec": {"dtype": "float32", "shape": [-1, -1]}}]),
+    "params": json.dumps([{"name": "output", "type": "string", "default": "embedding", "shape": None}]),
+}
 
 
 def save_model(folder: Folder, plan: Plan, state: State) -> None:
@@ -21,11 +27,20 @@ def save_model(folder: Folder, plan: Plan, state: State) -> None:
     weights = latest(folder, trial)
     if weights is None or not weights.exists():
         return
+    code = trainer_code(plan, folder, trial.code)
+    if code is None:
+        # The folder is older than its copies of the user's code, so a model of these weights has the only true one.
+        recipe_file = folder.model / "data/winner/recipe.json"
+        if recipe_file.exists() and json.loads(recipe_file.read_bytes())["trial"] == trial.id:
+            return
+        code = trainer_code(plan, folder, plan.code)
+    if code is None:
+        return
     draft = folder.model.with_name(".model.tmp")
     shutil.rmtree(draft, ignore_errors=True)
     (draft / "data/winner").mkdir(parents=True)
     (draft / "data/winner/weights.pt").write_bytes(verified(weights).getbuffer())
-    copy_code([path for path in trainer_code(plan, folder) if path.exists()], draft / "code")
+    copy_code(code, draft / "code")
     versions = {name: importlib.metadata.version(name).partition("+")[0] for name in _NEEDS}
     python = platform.python_version()
     function = {
@@ -38,12 +53,16 @@ def save_model(folder: Folder, plan: Plan, state: State) -> None:
     recipe = {
         "task": plan.spec.trainable,
         "trial": trial.id,
-        "settings": plan.settings(trial.params),
+        "settings": plan.settings(trial.params | trial.seeds),
         "data": plan.data,
     }
     # JSON is YAML too.
     documents = {
-        "MLmodel": {"flavors": {"python_function": function}, "mlflow_version": versions["mlflow"]},
+        "MLmodel": {
+            "flavors": {"python_function": function},
+            "mlflow_version": versions["mlflow"],
+            "signature": _SIGNATURE,
+        },
         "python_env.yaml": {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]},
         "data/winner/recipe.json": recipe,
     }

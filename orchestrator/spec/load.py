@@ -2,34 +2,88 @@
 
 import dataclasses
 import itertools
+import json
+import os
 import sys
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from orchestrator.errors import Refusal
-from orchestrator.spec import changes, consistency
+from orchestrator.spec import changes, consistency, provenance, rehearsal
 from orchestrator.spec.declared import Declared
 from orchestrator.spec.document import Document, Key, nearest
 from orchestrator.spec.plan import Plan
-from orchestrator.spec.provenance import code_version, imported_from
 from orchestrator.spec.schema import Range, Spec
 from orchestrator.spec.settings_check import DeclaredCheck, FreeCheck, SettingsCheck, explain
 from orchestrator.spec.trainable import find
 from trainables.errors import DataError
-from trainables.protocol import Trainable, Traits
+from trainables.protocol import Params, Rehearsed, Trainable, Traits
+from trainables.runtime import ownership
 from trainables.scripts.program import Program
+
+if typing.TYPE_CHECKING:
+    from trainables.engine.task_facts import TaskFacts
 
 SITES = Path("~/.config/sweep-orchestrator/sites")
 _MOST_DATA_CHECKS = 32
 
 
-def load(path: Path, overrides: Sequence[str] = (), stored: Callable[[str], Plan | None] = lambda _: None) -> Plan:
+class _Mapping(Document):
+    """A spec that was given in Python."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.text = json.dumps(values, default=plain)
+        super().__init__(Path("sweep"))
+        self.places = dict.fromkeys(self.places, "the spec")
+
+    def read(self, path: Path, key: Key) -> dict[str, Any]:
+        return super().read(path, key) if key else self._parse(self.text, key, "the spec")
+
+
+def plain(value: Any) -> Any:
+    """What JSON lacks: paths, ranges, and NumPy's numbers and arrays."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping | range):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise Refusal(f"a spec holds numbers, text, lists and mappings, and not {value!r:.80}")
+
+
+def load(
+    spec_given: Path | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    stored: Callable[[str], Plan | None] = lambda _: None,
+    rehearse: bool = True,
+) -> Plan:
     """`stored` gives the plan, if there is one, of the sweep that a spec of a given name would continue."""
-    document = Document(path)
+    unused_torch = "torch" not in sys.modules
+    # The user's code is read afresh each time, and a caller's own imports are left as they were.
+    with ownership.fresh_imports():
+        document = Document(spec_given) if isinstance(spec_given, Path) else _Mapping(spec_given)
+        plan, trainable = _checked(document, overrides, stored)
+        rehearsed = Rehearsed()
+        if plan.traits.kind == "task":
+            facts = typing.cast("TaskFacts", trainable)
+            if rehearse and facts.rehearses:
+                points = _rehearsed_points(plan)
+                rehearsed = rehearsal.rehearse(document, plan, points, fork=unused_torch)
+            plan = _with_findings(document, plan, facts, rehearsed, stored(plan.spec.name))
+            rehearsed.modules += map(ownership.file_of, ownership.own_modules().values())
+        document.refuse_if_wrong()
+        provenance.record(plan, trainable, rehearsed)
+    return plan
+
+
+def _checked(
+    document: Document, overrides: Sequence[str], stored: Callable[[str], Plan | None]
+) -> tuple[Plan, Trainable]:
+    path = document.path
     for assignment in overrides:
         document.override(assignment)
     # Keys that begin with x- are there to hold anchors.
@@ -49,7 +103,7 @@ def load(path: Path, overrides: Sequence[str] = (), stored: Callable[[str], Plan
             document.complain(error["loc"], _unknown_key(error["loc"], trainable) if unknown else explain(error))
     document.refuse_if_wrong()
     assert trainable
-    traits = _traits(document, spec, trainable, check)
+    traits = _traits(spec, trainable, check)
     if earlier := stored(spec.name):
         changes.keep_defaults(earlier, spec, traits, document)
     plan = Plan(
@@ -65,9 +119,37 @@ def load(path: Path, overrides: Sequence[str] = (), stored: Callable[[str], Plan
     document.refuse_if_wrong()
     plan.data = _inspect_data(document, plan, trainable)
     document.refuse_if_wrong()
-    plan.code = code_version(trainable.sources)
-    plan.own_code = imported_from(Path(import_path)) if import_path and traits.kind == "task" else []
-    return plan
+    return plan, trainable
+
+
+def _rehearsed_points(plan: Plan) -> list[Params]:
+    """The middle of the space, then its two corners, where the models are likely to be smallest and largest."""
+    dimensions = plan.space.dimensions.items()
+    points = [{name: dimension.from_unit(unit) for name, dimension in dimensions} for unit in (0.5, 1 - 1e-12, 0)]
+    return list({plan.pack_signature(point): plan.settings(point) for point in points[::-1]}.values())[::-1]
+
+
+def _with_findings(document: Document, plan: Plan, facts: "TaskFacts", found: Rehearsed, earlier: Plan | None) -> Plan:
+    traits, goal = plan.traits, plan.spec.objective.goal
+    metric = traits.objective or found.objective or (earlier.traits.objective if earlier else "accuracy")
+    maximize = goal == "maximize" if goal else facts.maximizes(metric)
+    if maximize is None and earlier and earlier.traits.objective == metric:
+        maximize = earlier.traits.maximize
+    if maximize is None:
+        remedy = ", or set `maximize` in the class" if metric == facts.task.objective else ""
+        document.complain(("objective", "goal"), f"is required for {metric}: give minimize or maximize{remedy}")
+    spans_gpus = (plan.spec.resources.gpus or 0) > 1
+    traits = dataclasses.replace(
+        traits,
+        objective=metric,
+        maximize=bool(maximize),
+        free=[name for name in traits.free if name not in found.read_settings],
+        max_pack=1 if found.alone else facts.task.max_pack or (1 if spans_gpus else found.max_pack),
+    )
+    if found.alone and (plan.spec.pack or 1) > 1:
+        document.complain(("pack",), f"cannot be above 1, since {found.alone}, which the trials of a pack would share")
+    # A copy would keep what the plan has worked out from its first traits.
+    return Plan.model_validate({name: getattr(plan, name) for name in Plan.model_fields} | {"traits": traits})
 
 
 def _apply_profile(document: Document, values: dict[str, Any]) -> None:
@@ -123,13 +205,11 @@ def _unknown_key(key: Key, trainable: Trainable | None) -> str:
     return f"is not a key: {nearest(key[-1], section.model_fields)}{flags}"
 
 
-def _traits(document: Document, spec: Spec, trainable: Trainable, check: SettingsCheck) -> Traits:
+def _traits(spec: Spec, trainable: Trainable, check: SettingsCheck) -> Traits:
     traits, given = trainable.traits(), spec.objective
     metric = given.metric or traits.objective
     if traits.kind == "task":
         metric = metric.removeprefix("validation/")
-        if metric != traits.objective and not given.goal:
-            document.complain(("objective", "goal"), f"is required for {metric}: give minimize or maximize")
     return dataclasses.replace(
         traits,
         objective=metric,
@@ -166,7 +246,7 @@ def _inspect_data(document: Document, plan: Plan, trainable: Trainable) -> dict[
         except DataError as error:
             document.complain(("settings", "data"), str(error))
             break
-        except (ValueError, TypeError, OSError) as error:
+        except (Exception, SystemExit) as error:
             raise Refusal(f"{document.places[()]}: {plan.spec.trainable} refuses its settings: {error}") from error
         for name, value in facts.items():
             found.setdefault(name, []).append(str(value))

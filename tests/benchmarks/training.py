@@ -8,12 +8,12 @@ import torch
 import torchvision
 from torch import nn
 
+from tests.support.packs import solo
 from trainables import oneshot
-from trainables.engine.learner import Solo
 from trainables.engine.pack import PackLoop, rate_at
 from trainables.protocol import Assignment, Member
 from trainables.runtime import hardware
-from trainables.tasks.imagenet import Classes, ImageNet, ImageNetSettings
+from trainables.tasks.imagenet import ImageNet
 from trainables.tasks.omniglot import Omniglot, OmniglotSettings
 
 STRENGTH = 1e-4
@@ -126,15 +126,18 @@ def per_second(step, count, seconds=8.0):
     return steps * count / elapsed
 
 
+class Unloaded(ImageNet):
+    steps_per_epoch = 1
+
+    def batches(self, epoch, start):
+        yield torch.zeros(2, 3, 32, 32, dtype=torch.uint8), torch.zeros(2).long()
+
+
 def _resnet(ours, depth, size, batch):
     images, labels = torch.randint(256, (batch, 3, size, size), dtype=torch.uint8), torch.randint(400, (batch,))
     if ours:
-        settings = ImageNetSettings(data=None, depth=depth, lr=1e-3, classes=Classes())
-        unloaded = type("Unloaded", (ImageNet,), {"steps_per_epoch": 1})
-        learner, images = (
-            Solo(unloaded(settings, hardware.claim(1, False)), settings),
-            images.to(memory_format=torch.channels_last),
-        )
+        learner, _ = solo(f"{__name__}:Unloaded", hardware.claim(1, False), data=".", depth=depth, lr=1e-3)
+        images = images.to(memory_format=torch.channels_last)
         return per_second(lambda: learner.step(images, labels, 0, 1.0), batch)
     torch.set_num_threads(1)
     body = torchvision.models.get_model(f"resnet{depth}", num_classes=400)

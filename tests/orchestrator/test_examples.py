@@ -46,7 +46,7 @@ def test_a_plain_script_scores_as_it_does_when_run_by_hand(real_data, tmp_path):
     assert sweep.best()["confirmed"]["seeds"] == 2
     page = (sweep.dir / "report.html").read_text().partition("<h2>Compute")[0]
     assert not re.search("(?i)penalty|λ|balance", page + " ".join(sweep.best()["verdict"]))
-    assert page.count("<figure>") >= 2
+    assert page.count("<figure") >= 2
     assert "A trial: python" in Sweep(tmp_path, (sweep.dir / "best.yaml").read_text(), "again").run("--dry-run").stdout
 
 

@@ -4,6 +4,8 @@ import dataclasses
 
 import torch
 
+from trainables.engine.learner import Solo
+from trainables.engine.loaded import load
 from trainables.engine.pack_runner import PackRunner
 from trainables.protocol import Assignment, Member
 from trainables.runtime.hardware import CPU, Hardware
@@ -36,3 +38,11 @@ def resumed(job, report):
     members = [dataclasses.replace(m, checkpoint=job.checkpoint_stem.with_name(report.checkpoint)) for m in job.members]
     stem = job.checkpoint_stem.with_name(report.checkpoint[:40] + "r")
     return dataclasses.replace(job, members=members, epoch=report.epoch, step=report.step, checkpoint_stem=stem)
+
+
+def solo(task, hardware=CPU, **settings):
+    """A learner, and the first epoch's batches."""
+    loaded = load(task, None, settings, hardware)
+    member = loaded.type.settings_type.from_plain(settings)
+    loaded.begin(member)
+    return Solo(loaded, member), loaded.task.batches(0, 0)

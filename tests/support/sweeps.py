@@ -175,7 +175,8 @@ class Sweep:
         assert [row["trial"] for row in rows] == list(range(trials))
         assert not {row["state"] for row in rows} & {"pending", "running"}
         runs = self.runs(client)
-        assert Counter(run.data.tags["orchestrator.key"] for run in runs) == Counter(["sweep", *state.trials])
+        keys = [run.data.tags["orchestrator.key"] for run in runs]
+        assert Counter(key for key in keys if not key.startswith("candidate-")) == Counter(["sweep", *state.trials])
         assert "RUNNING" not in {run.info.status for run in runs}
         metric = state.plan.objective.metric
         for row, trial in zip(rows, state.search, strict=True):

@@ -48,7 +48,11 @@ def meet_troubles(folder):
 class Toy(TensorTask):
     settings_type = ToySettings
     gpu_share = 0.0
+    rehearse = False
     poisoned = False
+
+    def inspect(self):
+        return {"fingerprint": "made up"}
 
     def data(self, split):
         if self.settings.loading and split == "train":

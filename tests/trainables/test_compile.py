@@ -11,20 +11,19 @@ from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 
 from tests.support.distributed import run_ranks
+from tests.support.packs import solo
 from tests.support.sweeps import ROOT, need
-from tests.support.toy import Toy, ToySettings
-from trainables.engine.learner import Solo
+from tests.support.toy import Toy
 from trainables.runtime.hardware import CPU
 
 NOTICE = "torch.compile failed, so training goes on in eager mode"
 
 
-def trained(backend, hardware=CPU, task_type=Toy):
+def trained(backend, hardware=CPU, task="toy:Toy"):
     """The state after an epoch of a network with dropout and batch normalisation."""
-    task = task_type(ToySettings(precision="float32", lambda1=0.01), hardware)
-    learner = Solo(task, task.settings)
+    learner, batches = solo(task, hardware, lambda1=0.01)
     learner.compile(backend)
-    for number, batch in enumerate(task.batches(0, 0)):
+    for number, batch in enumerate(batches):
         learner.step(*batch, number, 1.0)
     return learner.network.state_dict(), learner.loss
 

@@ -6,10 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support.packs import OlderCard, assignment, resumed, train
+from tests.support.packs import OlderCard, assignment, resumed, solo, train
 from tests.support.sweeps import SUPPORT
 from trainables.engine import checkpoint
-from trainables.engine.learner import Solo
 from trainables.engine.pack import PackLoop
 from trainables.engine.ranks import Ranks
 from trainables.engine.registry import BUILT_IN, load_task
@@ -49,7 +48,7 @@ def test_stopping_at_every_chance_changes_no_number(task, small_tasks, tmp_path)
     assert inside >= 2
     assert curve == unbroken
     tested = PackLoop(dataclasses.replace(job, test=True), CPU).advance().outcomes["trial"].test
-    assert f"test/{load_task(task).objective}" in tested
+    assert f"test/{load_task(task).objective or 'accuracy'}" in tested
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
@@ -126,13 +125,11 @@ def test_every_turn_changes_the_embedding_and_leaves_training_alone(small_tasks,
 
 
 def test_sgd_has_no_momentum_after_a_first_step_that_loss_scaling_skipped():
-    task_type = load_task("toy:Toy")
-    task = task_type(task_type.settings_type(optimizer="sgd", lambda1=1e4), OlderCard(CPU.device))
-    learner = Solo(task, task.settings)
+    learner, batches = solo("toy:Toy", OlderCard(CPU.device), optimizer="sgd", lambda1=1e4, precision="auto")
     # This fills memory that is never written with NaN.
     torch.use_deterministic_algorithms(True)
     try:
-        learner.step(*next(task.batches(0, 0)), 0, 1.0)
+        learner.step(*next(batches), 0, 1.0)
     finally:
         torch.use_deterministic_algorithms(False)
     assert learner.scaler.get_scale() < 2**16
@@ -140,17 +137,16 @@ def test_sgd_has_no_momentum_after_a_first_step_that_loss_scaling_skipped():
 
 
 def test_a_new_trial_does_not_recompile():
-    task_type, graphs = load_task("toy:Toy"), []
-    task = task_type(task_type.settings_type(precision="float32"))
+    graphs = []
 
     def backend(graph, _):
         graphs.append(graph)
         return graph
 
     for variant, strength in (("uniform", 0.1), ("sgm", 0.2), ("none", 0.0)):
-        learner = Solo(task, task_type.settings_type(penalty=variant, lambda1=strength))
+        learner, batches = solo("toy:Toy", penalty=variant, lambda1=strength)
         learner.compile(backend)
-        learner.step(*next(task.batches(0, 0)), 0, 1.0)
+        learner.step(*next(batches), 0, 1.0)
     assert len(graphs) == 1
 
 
@@ -198,4 +194,4 @@ def test_scored_by_its_best_epoch_a_trial_ends_with_that_epochs_weights_across_a
     assert report.outcomes["trial"].score == min(curve.values()) < curve[5]
     pack = PackLoop(dataclasses.replace(job, test=True), CPU)
     (learner,) = pack.learners
-    assert float(pack.task.evaluate(learner.network.eval(), "validation")["accuracy"]) == min(curve.values())
+    assert learner.measure(pack.evaluation.of_epoch)[0]["validation/accuracy"] == min(curve.values())

@@ -1,15 +1,18 @@
+from typing import NamedTuple
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from trainables.errors import TaskError
 from trainables.models import resnet
 from trainables.models.network import Network
 from trainables.regularization import balance
-from trainables.regularization.penalty import Penalty, terms
+from trainables.regularization.penalty import Penalty
+from trainables.regularization.targets import Criterion
 from trainables.regularization.variants import LAMBDAS_USED
-from trainables.runtime.hardware import CPU
 from trainables.settings import Settings
 
 
@@ -19,9 +22,24 @@ def problem(seed):
     return features, torch.randn(3, 5, dtype=torch.float64, requires_grad=True), torch.randint(3, (7,))
 
 
-def parts(variant, features, weight, targets):
-    penalty = Penalty.of([Settings(penalty=variant, lambda1=0.3, lambda2=0.7)], weight)
-    return terms(features, features @ weight.T, targets, weight, penalty)
+class Terms(NamedTuple):
+    loss: torch.Tensor
+    feature: torch.Tensor
+    weight: torch.Tensor
+
+    def total(self):
+        return sum(self)
+
+
+def penalty_of(weight, **settings):
+    members = [Settings(**settings)]
+    return Penalty.of(Penalty.strengths(members, weight)[0], members)
+
+
+def parts(variant, features, weight, targets, outputs=None, own=None):
+    outputs, criterion = features @ weight.T if outputs is None else outputs, Criterion(own=own)
+    penalty = penalty_of(weight, penalty=variant, lambda1=0.3, lambda2=0.7)
+    return Terms(criterion.loss(outputs, targets), *penalty.terms(features, outputs, targets, weight, criterion))
 
 
 @given(st.integers(0, 10**6), st.sampled_from(list(LAMBDAS_USED)), st.booleans())
@@ -44,12 +62,14 @@ def test_each_variant_is_its_formula(seed, variant, regression):
     torch.testing.assert_close(*gradients)
 
 
-@given(st.integers(0, 10**6))
-def test_sgm_is_the_squared_norm_of_each_examples_gradient(seed):
+@given(st.integers(0, 10**6), st.sampled_from([None, nn.functional.multi_margin_loss]))
+def test_sgm_is_the_squared_norm_of_each_examples_gradient(seed, own):
     features, weight, targets = problem(seed)
-    losses = nn.functional.cross_entropy(features @ weight.T, targets, reduction="none")
+    losses = (own or nn.functional.cross_entropy)(features @ weight.T, targets, reduction="none")
     norms = [torch.autograd.grad(loss, weight, retain_graph=True)[0].square().sum() for loss in losses]
-    torch.testing.assert_close(parts("sgm", features, weight, targets).feature, 0.3 * torch.stack(norms).mean())
+    torch.testing.assert_close(
+        parts("sgm", features, weight, targets, own=own).feature, 0.3 * torch.stack(norms).mean()
+    )
 
 
 def mlp():
@@ -75,8 +95,8 @@ def test_the_scaling_symmetry_gives_twice_the_imbalance(variant, build):
     torch.manual_seed(0)
     network, scaling, inputs = build()
     weight = network.double().head.weight
-    penalty = Penalty.of([Settings(penalty=variant, lambda1=0.3, lambda2=0.7)], weight)
-    found = terms(*network(inputs.double()), torch.randint(3, (6,)), weight, penalty)
+    features, outputs = network(inputs.double())
+    found = parts(variant, features, weight, torch.randint(3, (6,)), outputs)
     *rest, last = torch.autograd.grad(found.total(), [*scaling, weight])
     flow = sum((theta * gradient).sum() for theta, gradient in zip(scaling, rest, strict=True)) - (weight * last).sum()
     torch.testing.assert_close(flow, 2 * (found.feature - found.weight))
@@ -90,9 +110,9 @@ def test_weight_decay_spares_the_head_and_what_scales_the_features():
 
 
 def test_the_balance_is_measured_in_float32_with_batch_statistics_and_leaves_no_trace():
-    network = Network(nn.Sequential(nn.Linear(2, 8), nn.BatchNorm1d(8)), nn.Linear(8, 2), torch.bfloat16).eval()
-    penalty = Penalty.of([Settings(lambda1=0.5)], network.head.weight)
-    found = balance.measure(network, penalty, [(100 * torch.randn(64, 2) + 50, torch.zeros(64).long())], CPU)
+    network = Network(nn.Sequential(nn.Linear(2, 8), nn.BatchNorm1d(8)), nn.Linear(8, 2), torch.bfloat16)
+    penalty = penalty_of(network.head.weight, lambda1=0.5)
+    found = balance.measure(network, penalty, Criterion(), [(100 * torch.randn(64, 2) + 50, torch.zeros(64).long())])
     assert found["balance/feature_term"].item() == pytest.approx(0.5 * 8, rel=1e-5)
     assert not network.features[1].running_mean.any()
 
@@ -113,5 +133,5 @@ def test_flat_regression_targets_are_a_column_and_other_shapes_are_refused():
     assert flat == column
     torch.testing.assert_close(flat.loss, nn.functional.mse_loss(features @ weight[0], values))
     for targets in (values, values[:, None], values[:3]):
-        with pytest.raises(ValueError, match=r"do not fit outputs of shape \(7, 3\)"):
+        with pytest.raises(TaskError, match=r"do not fit outputs of shape \(7, 3\)"):
             parts("sgm", features, weight, targets)

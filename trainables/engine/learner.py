@@ -9,22 +9,33 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from trainables.data.batch import Inputs, each, tensors_of
+from trainables.engine import moments
 from trainables.engine.checkpoint import MemberState
+from trainables.engine.loaded import LoadedTask
 from trainables.models.network import Network
-from trainables.regularization.penalty import Penalty, terms
+from trainables.regularization.penalty import Penalty
+from trainables.regularization.targets import Criterion
 from trainables.runtime import seeds
 from trainables.settings import Settings
-from trainables.task import Task
+from trainables.task import criterion_of
 
+Measurement = Callable[[Network, Penalty], dict[str, Tensor]]
 log = logging.getLogger(__name__)
 
 #: The torch.compile backends that have failed in this process. Later trials do not wait for them to fail again.
 _broken_backends: set[object] = set()
 
 
-def objective(model: nn.Module, weight: Tensor, penalty: Penalty, inputs: Tensor, targets: Tensor) -> Tensor:
+def objective(
+    model: nn.Module, weight: Tensor, penalty: Penalty, criterion: Criterion, inputs: Inputs, targets: Tensor
+) -> Tensor:
     features, outputs = model(inputs)
-    return terms(features, outputs, targets, weight, penalty).total()
+    loss = criterion.loss(outputs, targets)
+    if not penalty.needs_terms:
+        return loss
+    feature_term, weight_term = penalty.terms(features, outputs, targets, weight, criterion)
+    return loss + feature_term + weight_term
 
 
 @functools.cache
@@ -35,14 +46,33 @@ def compiled_objective(backend: str = "inductor") -> Callable[..., Tensor]:
 class Learner(ABC):
     """Trains one or more members. `loss` holds each member's objective, summed over the epoch so far."""
 
-    def __init__(self, members: Sequence[Settings], network: Network) -> None:
+    def __init__(self, loaded: LoadedTask, members: Sequence[Settings], network: Network) -> None:
+        self.task = loaded.task
         self.members = members
         self.network = network
-        self.penalty = Penalty.of(members, network.head.weight)
+        self.criterion = criterion_of(self.task)
+        self.strengths = Penalty.strengths(members, network.head.weight)
         self.loss = network.head.weight.new_zeros(len(members))
+        self.held = {
+            f"{name}.{attribute}": value
+            for name, module in network.named_modules()
+            for attribute, value in vars(module).items()
+            if isinstance(value, seeds.GENERATORS)
+        }
+
+    def reseed(self, *position: int | str) -> None:
+        self.task.reseed(*position, held=self.held)
+
+    def measure(self, measurement: Measurement) -> list[dict[str, float]]:
+        """Apply it to each member's network and penalty, without gradients and with the same random draws."""
+        return [{name: float(value) for name, value in row.items()} for row in self.each(measurement)]
 
     @abstractmethod
-    def step(self, inputs: Tensor, targets: Tensor, number: int, rate: float) -> None:
+    def each(self, measurement: Measurement) -> list[dict[str, Tensor]]:
+        """The same, but as ordinary code on one member at a time."""
+
+    @abstractmethod
+    def step(self, inputs: Inputs, targets: Tensor, number: int, rate: float) -> None:
         """Take step `number` of the trial, at `rate` times each member's learning rate."""
 
     @abstractmethod
@@ -50,14 +80,18 @@ class Learner(ABC):
         """Each member's "network" (a state dict), "optimizer" and "loss"."""
 
     @abstractmethod
-    def restore(self, states: Sequence[MemberState]) -> None: ...
+    def restore(self, states: Sequence[MemberState], steps: int) -> None:
+        """From states that either kind of learner wrote after `steps` steps."""
 
 
 class Solo(Learner):
-    def __init__(self, task: Task, settings: Settings) -> None:
-        super().__init__([settings], task.network(settings.initial_seed))
-        self.hardware = hardware = task.hardware
-        self.optimizer = _optimizer(self.network, settings)
+    def __init__(self, loaded: LoadedTask, settings: Settings) -> None:
+        super().__init__(loaded, [settings], loaded.network(settings.initial_seed))
+        self.hardware = hardware = self.task.hardware
+        self.penalty = Penalty.of(self.strengths[0], self.members)
+        self.optimizer = loaded.optimizer(settings, self.network)
+        self.rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.parameters = list(self.network.parameters())
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=self.network.half_dtype == torch.float16)
         self.model: nn.Module = self.network
         if hardware.world > 1:
@@ -65,44 +99,57 @@ class Solo(Learner):
         #: torch.compile's backend, or None for eager mode.
         self.backend: str | None = None
         self._rehearsed: set[torch.Size] = set()
-        if task.compiles and hardware.cuda:
+        if self.task.compiles and hardware.cuda:
             self.compile()
 
     def compile(self, backend: str | None = "inductor") -> None:
         """Use torch.compile from the next step on, if it works here. None returns to eager mode."""
         self.backend = backend
         self._rehearsed.clear()
-        self.penalty = Penalty.of(self.members, self.network.head.weight)
+        self.penalty = Penalty.of(self.strengths[0], self.members)
         if backend:
             # One graph for all five variants.
-            self.penalty = self.penalty._replace(needs_alpha=True)
+            self.penalty = self.penalty._replace(needs_alpha=True, needs_terms=True)
 
-    def step(self, inputs: Tensor, targets: Tensor, number: int, rate: float) -> None:
+    def step(self, inputs: Inputs, targets: Tensor, number: int, rate: float) -> None:
         (settings,) = self.members
         backend, failure = self.backend, None
-        if backend and inputs.shape not in self._rehearsed:
-            self._rehearsed.add(inputs.shape)
+        if backend and (shape := tensors_of(inputs)[0].shape) not in self._rehearsed:
+            self._rehearsed.add(shape)
             if backend in _broken_backends or (failure := self._rehearse(inputs, targets)):
                 self.compile(None)
-        seeds.reseed(self.hardware.device, settings.seed, "step", number, self.hardware.rank)
-        for group in self.optimizer.param_groups:
-            group["lr"] = settings.lr * rate
-        total = self._objective(inputs, targets)
+        self.reseed(settings.seed, "step", number, self.hardware.rank)
+        for group, peak in zip(self.optimizer.param_groups, self.rates, strict=True):
+            group["lr"] = peak * rate
+        total = self.objective(inputs, targets)
         self.scaler.scale(total).backward()
+        if settings.max_grad_norm:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.parameters, settings.max_grad_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad()
+        self._clear_gradients()
         self.loss += total.detach()
         # Only now is the compiler to blame: an error of the model's own has been raised again above.
         if failure:
             _broken_backends.add(backend)
             log.warning("torch.compile failed, so training goes on in eager mode, which is slower: %s", failure)
 
-    def _objective(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        function = compiled_objective(self.backend) if self.backend else objective
-        return function(self.model, self.network.head.weight, self.penalty, inputs, targets)
+    def _clear_gradients(self) -> None:
+        # Also those of parameters that the optimiser leaves out, which would add up and spoil the clipping.
+        for value in self.parameters:
+            value.grad = None
 
-    def _rehearse(self, inputs: Tensor, targets: Tensor) -> str | None:
+    @torch.no_grad()
+    def each(self, measurement: Measurement) -> list[dict[str, Tensor]]:
+        self.reseed("evaluation")
+        return [measurement(self.network, self.penalty)]
+
+    def objective(self, inputs: Inputs, targets: Tensor) -> Tensor:
+        function = compiled_objective(self.backend) if self.backend else objective
+        return function(self.model, self.network.head.weight, self.penalty, self.criterion, inputs, targets)
+
+    def _rehearse(self, inputs: Inputs, targets: Tensor) -> str | None:
         """Compile both passes on a step that leaves no trace, and return the error if there is one.
 
         The backward pass is compiled only when it first runs, too late to take a real step back.
@@ -110,13 +157,13 @@ class Solo(Learner):
         statistics = [buffer.clone() for buffer in self.network.buffers()]
         try:
             with _without_collectives(self.model):
-                self._objective(inputs.clone(), targets).backward()
+                self.objective(each(Tensor.clone, inputs), targets).backward()
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
             return _summary(error)
         finally:
-            self.optimizer.zero_grad()
+            self._clear_gradients()
             for buffer, before in zip(self.network.buffers(), statistics, strict=True):
                 buffer.detach().copy_(before)
         return None
@@ -126,15 +173,19 @@ class Solo(Learner):
         loss = self.hardware.mean(self.loss).item()
         return [{"network": self.network.state_dict(), "optimizer": optimizer, "loss": loss}]
 
-    def restore(self, states: Sequence[MemberState]) -> None:
+    def restore(self, states: Sequence[MemberState], steps: int) -> None:
         (state,) = states
         self.network.load_state_dict(state["network"])
-        if "optimizer" in state:
-            self.optimizer.load_state_dict(state["optimizer"]["state"])
-            # Empty when the trial comes from a device that needs no loss scaling.
-            if state["optimizer"]["scaler"]:
-                self.scaler.load_state_dict(state["optimizer"]["scaler"])
-            self.loss.fill_(state["loss"])
+        if (saved := state.get("optimizer")) is None:
+            return
+        self.loss.fill_(state["loss"])
+        if isinstance(saved, Tensor):
+            moments.to_optimizer(saved, self.network, self.optimizer, steps)
+            return
+        self.optimizer.load_state_dict(saved["state"])
+        # Empty when the trial comes from a device that needs no loss scaling.
+        if saved["scaler"]:
+            self.scaler.load_state_dict(saved["scaler"])
 
 
 @contextlib.contextmanager
@@ -158,21 +209,3 @@ def _summary(error: Exception) -> str:
     causes = [line for line in text.splitlines() if "error: " in line]
     cause = causes[0].partition("error: ")[2] if causes else text.partition("\n\n")[0]
     return " ".join(cause.split())[:300] or type(error).__name__
-
-
-def _optimizer(network: Network, settings: Settings) -> torch.optim.Optimizer:
-    parameters = dict(network.named_parameters())
-    groups = [
-        {
-            "params": [value for name, value in parameters.items() if network.decays(name) == decays],
-            "weight_decay": settings.weight_decay * decays,
-        }
-        for decays in (True, False)
-    ]
-    if settings.optimizer == "sgd":
-        sgd = torch.optim.SGD(groups, settings.lr, settings.momentum, fused=True)
-        # Fused SGD leaves its momentum uninitialised if loss scaling skips the first step, as it often does.
-        for value in parameters.values() if settings.momentum else ():
-            sgd.state[value]["momentum_buffer"] = torch.zeros_like(value)
-        return sgd
-    return torch.optim.Adam(groups, settings.lr, (settings.momentum, 0.999), fused=True)

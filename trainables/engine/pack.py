@@ -3,81 +3,86 @@
 import copy
 import functools
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from trainables.engine import checkpoint
+from trainables.data import feed
+from trainables.data.batch import Batch, each
+from trainables.engine import checkpoint, stacking
 from trainables.engine.checkpoint import MemberState
-from trainables.engine.learner import Learner, Solo
-from trainables.engine.registry import load_task
-from trainables.engine.stack import Stack
+from trainables.engine.evaluation import Evaluation
+from trainables.engine.learner import Learner
+from trainables.engine.loaded import load
+from trainables.engine.winner import describe
+from trainables.errors import TaskError
 from trainables.protocol import Assignment, Objective, Outcome, Report
 from trainables.regularization import balance
-from trainables.runtime import seeds
 from trainables.runtime.hardware import Hardware
 from trainables.runtime.node import device_name
-from trainables.settings import Settings
-from trainables.task import Batch, Metrics, Split, Task
 
 # Epochs shorter than this are reported, and checkpointed, several at a time.
 _REPORT_SECONDS = 2.0
 # Reading the loss makes the host wait for a GPU, so it is not read on every step.
 _STEPS_PER_CHECK = 20
-
-_tasks: dict[tuple, Task] = {}
-
-
-def rate_at(settings: Settings, step: int, steps: int) -> float:
-    """The share of the peak learning rate at a step counted from 0."""
-    warm = int(settings.warmup * steps)
-    if step < warm:
-        return (step + 1) / warm
-    if settings.schedule == "constant":
-        return 1.0
-    return 0.5 * (1 + math.cos(math.pi * (step - warm) / (steps - warm)))
-
-
-def _task_for(task_type: type[Task], settings: Settings, hardware: Hardware) -> Task:
-    """The previous pack's task, with its data still loaded, if it suits this one."""
-    fixed = {name: value for name, value in vars(settings).items() if name not in task_type.free}
-    key = task_type, repr(fixed), hardware
-    if key not in _tasks:
-        _tasks.clear()
-        _tasks[key] = task_type(settings, hardware)
-    return _tasks[key]
+#: With these settings, a trial's steps do not depend on how many there will be.
+EXTENDABLE: dict[str, list] = {"schedule": ["constant", "step"], "warmup": [0]}
 
 
 class PackLoop:
-    def __init__(self, assignment: Assignment, hardware: Hardware) -> None:
+    def __init__(self, assignment: Assignment, hardware: Hardware, most_steps: int = sys.maxsize) -> None:
+        """`most_steps` shortens each epoch, for a rehearsal."""
         self.assignment = assignment
         self.hardware = hardware
         self.epoch, self.step = assignment.epoch, assignment.step
-        task_type = load_task(assignment.task, assignment.import_path)
-        settings = {m.id: task_type.settings_type.from_plain(m.settings) for m in assignment.members}
-        self.task = task = _task_for(task_type, next(iter(settings.values())), hardware)
+        self.loaded = load(assignment.task, assignment.import_path, assignment.members[0].settings, hardware)
+        self.task = task = self.loaded.task
+        self.members = [task.settings_type.from_plain(member.settings) for member in assignment.members]
+        self.settings = self.members[0]
+        self.loaded.begin(self.settings)
+        self.per_epoch = min(task.steps_per_epoch, most_steps)
+        self.objective = assignment.objective or Objective(f"validation/{task.objective or 'accuracy'}")
+        self.evaluation = Evaluation(self.loaded, self.objective.metric.removeprefix("validation/"))
+        ids = (member.id for member in assignment.members)
         #: The ids of each learner's members.
-        self.learners: dict[Learner, list[str]]
-        if task.stacked:
-            self.learners = {Stack(task, list(settings.values())): list(settings)}
-        else:
-            self.learners = {Solo(task, values): [member] for member, values in settings.items()}
-        self.alive = set(settings)
+        self.learners: dict[Learner, list[str]] = {
+            learner: [next(ids) for _ in learner.members]
+            for learner in stacking.learners(self.loaded, self.members, self.evaluation.of_epoch)
+        }
+        self._check_sharing()
+        self.alive = {member.id for member in assignment.members}
         self.batches: Iterator[Batch] | None = None
         self.checkpoints = 0
+        self.saved: Path | None = None
         #: Examples trained so far, summed over the members, and seconds spent waiting for batches.
         self.examples, self.waited = 0, 0.0
-        self.objective = assignment.objective or Objective(f"validation/{task.objective}")
-        load = functools.cache(checkpoint.load)
-        states = {m.id: load(m.checkpoint)[m.id] for m in assignment.members if m.checkpoint}
+        read = functools.cache(checkpoint.load)
+        states = {m.id: read(m.checkpoint)[m.saved_as or m.id] for m in assignment.members if m.checkpoint}
         if states:
-            for learner, members in self.learners.items():
-                learner.restore([states[member] for member in members])
+            self._restore(states)
         #: Where trials score by their best epoch: each member's "score" there, and its "network".
         self.best: dict[str, MemberState] = {
             member: state["best"] for member, state in states.items() if "best" in state
         }
+
+    def _restore(self, states: dict[str, MemberState]) -> None:
+        for learner, members in self.learners.items():
+            learner.restore([states[member] for member in members], self.epoch * self.per_epoch + self.step)
+        # Finding the place may run the task's code, so its own attributes come after.
+        if self.step:
+            self.batches = feed.batches(self.task, self.epoch, self.step)
+        for state in states.values():
+            for name, value in state.get("task", {}).items():
+                setattr(self.task, name, value.to(self.hardware.device) if isinstance(value, Tensor) else value)
+
+    def _check_sharing(self) -> None:
+        # The driver halves a pack that fails, so these trials end up alone.
+        if obstacle := self.loaded.obstacle(self.members):
+            raise TaskError(f"the trials of a pack cannot share this task, since {obstacle}")
 
     def advance(self, should_stop: Callable[[], bool] = lambda: False) -> Report:
         """Train until a checkpoint is due, write it, and report."""
@@ -89,8 +94,9 @@ class PackLoop:
         else:
             stopped = self._train(outcomes, should_stop)
             done = stopped or not self.alive or self.epoch >= self.assignment.until
+        self._check_sharing()
         for outcome in outcomes.values():
-            outcome.complete = self.epoch == self.task.settings.epochs
+            outcome.complete = self.epoch == self.settings.epochs
         name = self._save()
         return Report(
             outcomes,
@@ -103,20 +109,22 @@ class PackLoop:
         )
 
     def _train(self, outcomes: dict[str, Outcome], should_stop: Callable[[], bool]) -> bool:
-        settings, per_epoch = self.task.settings, self.task.steps_per_epoch
+        settings, per_epoch = self.settings, self.per_epoch
         started = time.monotonic()
         # With several processes, or a GPU, a check is a wait; otherwise it is nearly free.
         interval = _STEPS_PER_CHECK if self.hardware.cuda or self.task.stacked else 1
         while True:
             asked = time.monotonic()
-            self.batches = self.batches or self.task.batches(self.epoch, self.step)
+            self.batches = self.batches or feed.batches(self.task, self.epoch, self.step)
             inputs, targets = next(self.batches)
             self.waited += time.monotonic() - asked
             self.examples += len(targets) * self.hardware.world * len(self.alive)
             number = self.epoch * per_epoch + self.step
-            rate = rate_at(settings, number, settings.epochs * per_epoch)
+            rate = float(self.task.schedule(number, settings.epochs * per_epoch))
+            # A first layer of the user's may work in place.
+            copies = len(self.learners) > 1 and not self.task.is_built_in()
             for learner in self.learners:
-                learner.step(inputs, targets, number, rate)
+                learner.step(each(Tensor.clone, inputs) if copies else inputs, targets, number, rate)
             self.step += 1
             patience = self.assignment.checkpoint_seconds
             if self.step == per_epoch:
@@ -137,18 +145,13 @@ class PackLoop:
 
     def _end_epoch(self, outcomes: dict[str, Outcome]) -> None:
         for learner, members in self.learners.items():
-            network, probe = learner.network, self.task.probe
-            seeds.reseed(self.hardware.device, "evaluation")
-            measured = {
-                "train/loss": self.hardware.mean(learner.loss) / self.step,
-                **balance.measure(network, learner.penalty, probe, self.hardware),
-                **self._evaluate(learner, "validation"),
-            }
-            for member, settings, row in zip(members, learner.members, _rows(measured), strict=True):
-                metrics = balance.with_ratio(row, settings)
+            losses = (self.hardware.mean(learner.loss) / self.step).tolist()
+            rows = learner.measure(self.evaluation.of_epoch)
+            for member, settings, loss, row in zip(members, learner.members, losses, rows, strict=True):
                 if member not in self.alive:
                     continue
-                if all(map(math.isfinite, metrics.values())):
+                if math.isfinite(loss) and math.isfinite(row[self.objective.metric]):
+                    metrics = _finite(balance.with_ratio({"train/loss": loss} | row, settings))
                     outcomes[member].epochs.append((self.epoch + 1, time.time(), metrics))
                 else:
                     self._diverge(member, outcomes)
@@ -168,20 +171,6 @@ class PackLoop:
                     self.best[member] = {"score": score, "network": _copied(states()[row]["network"])}
                 outcome.score = self.best[member]["score"]
 
-    @torch.no_grad()
-    def _evaluate(self, learner: Learner, split: Split) -> Metrics:
-        if self.hardware.world > 1:
-            # The checkpoint holds the first process's running statistics, so those are the ones scored.
-            for buffer in learner.network.buffers():
-                torch.distributed.broadcast(buffer, 0)
-        metrics = self.task.evaluate(learner.network.eval(), split)
-        learner.network.train()
-        if (name := self.objective.metric.removeprefix("validation/")) not in metrics:
-            raise ValueError(f"evaluate() gave {sorted(metrics)}, without the objective {name!r}")
-        theory = self.task.diagnose(learner.network, learner.penalty) if split == "validation" else {}
-        named = {f"{split}/{name}": value for name, value in metrics.items()}
-        return named | {f"theory/{name}": value for name, value in theory.items()}
-
     def _drop_diverged(self, outcomes: dict[str, Outcome]) -> None:
         for learner, members in list(self.learners.items()):
             for member, loss in zip(members, self.hardware.mean(learner.loss).tolist(), strict=True):
@@ -196,12 +185,11 @@ class PackLoop:
 
     def _test(self, outcomes: dict[str, Outcome]) -> None:
         for learner, members in self.learners.items():
-            seeds.reseed(self.hardware.device, "evaluation")
-            for member, row in zip(members, _rows(self._evaluate(learner, "test")), strict=True):
-                outcomes[member].test = {name: value for name, value in row.items() if math.isfinite(value)}
-            if (pictures := self.task.picture(learner.network)) is not None:
-                for member, picture in zip(members, pictures.view(-1, *pictures.shape[-2:]).tolist(), strict=True):
-                    outcomes[member].picture = ["".join("01"[cell] for cell in line) for line in picture]
+            # One at a time, since no check has shown that this part of the task's code can be stacked.
+            for member, row in zip(members, learner.each(self.evaluation.of_test), strict=True):
+                outcomes[member].test = _finite({name: float(value) for name, value in row.items()})
+            for member, picture in zip(members, self.evaluation.pictures(learner), strict=False):
+                outcomes[member].picture = picture
 
     def _save(self) -> str | None:
         states = {
@@ -212,18 +200,25 @@ class PackLoop:
         }
         if not states or self.hardware.rank:
             return None
+        if memory := self.loaded.memory() if len(self.members) == 1 else {}:
+            states = {member: state | {"task": memory} for member, state in states.items()}
+        if self.epoch == self.settings.epochs:
+            facts = describe(self.loaded, next(iter(self.learners)).network)
+            states = {member: state | {"facts": facts} for member, state in states.items()}
         self.checkpoints += 1
         stem = self.assignment.checkpoint_stem
-        path = stem.with_name(f"{stem.name}-{self.checkpoints}.pt")
+        path = self.saved = stem.with_name(f"{stem.name}-{self.checkpoints}.pt")
         checkpoint.save(path, states)
-        # A stack holds nothing but its parameters.
-        if self.checkpoints == 1 and not self.task.stacked and not self.assignment.members[0].checkpoint:
+        # A stack holds nothing but tensors.
+        stacked = len(self.learners) < len(self.members) or self.task.stacked
+        if self.checkpoints == 1 and not stacked and not self.assignment.members[0].checkpoint:
             checkpoint.check_loadable(path)
         return path.name
 
     def _kept(self, member: str, state: MemberState) -> MemberState:
-        """A finished trial keeps only the weights that gave its score."""
-        if self.epoch == self.task.settings.epochs:
+        """A finished trial keeps only the weights that gave its score, unless more epochs could follow."""
+        extendable = all(getattr(self.settings, name) in values for name, values in EXTENDABLE.items())
+        if self.epoch == self.settings.epochs and (self.objective.best or not extendable):
             return {"network": self.best.get(member, state)["network"]}
         return state | ({"best": self.best[member]} if member in self.best else {})
 
@@ -236,7 +231,5 @@ def _copied(network: MemberState) -> MemberState:
     }
 
 
-def _rows(metrics: Metrics) -> list[dict[str, float]]:
-    """Metrics with one value per member, as one mapping per member."""
-    columns = [torch.as_tensor(value, dtype=torch.float64).reshape(-1).tolist() for value in metrics.values()]
-    return [dict(zip(metrics, row, strict=True)) for row in zip(*columns, strict=True)]
+def _finite(metrics: dict[str, float]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}

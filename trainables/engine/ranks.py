@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch.distributed
 
+from trainables.engine.counters import Counted
 from trainables.engine.pack_runner import PackRunner, failure_of
 from trainables.errors import DeviceError
 from trainables.protocol import NODE_FOLDER, Assignment, Failure, Report
@@ -28,7 +29,8 @@ class Ranks:
         for rank in range(world):
             ours, theirs = context.Pipe()
             arguments = rank, world, max(1, threads // world), gpu, Path(self.folder.name), theirs, self.stop
-            process = context.Process(target=_serve, args=arguments, daemon=True)
+            # A daemon could not start a loader's workers.
+            process = context.Process(target=_serve, args=arguments, daemon=False)
             process.start()
             theirs.close()
             self.pipes.append(ours)
@@ -72,7 +74,7 @@ def _serve(rank: int, world: int, threads: int, gpu: bool, folder: Path, pipe: C
     store = torch.distributed.FileStore(str(folder / "store"), world)
     backend = "nccl" if claimed.cuda else "gloo"
     torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=world)
-    runner = PackRunner(claimed)
+    runner = Counted(PackRunner(claimed)) if rank == 0 else PackRunner(claimed)
     while True:
         pipe.send(runner.advance(pipe.recv(), stop.is_set))
 

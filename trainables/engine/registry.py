@@ -4,6 +4,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING
 
+from trainables.finding import Finding
 from trainables.protocol import Curves, TrialView
 from trainables.regularization import findings
 from trainables.regularization.variants import PENALTY_TRAITS
@@ -37,6 +38,6 @@ def load_task(name: str, import_path: str | None = None) -> "type[Task]":
     return task
 
 
-def report_extras(trials: list[TrialView], winner: TrialView | None) -> tuple[list[str], list[Curves]]:
+def report_extras(trials: list[TrialView], winner: TrialView | None) -> tuple[list[Finding], list[Curves]]:
     """Findings and charts about the metrics that this package's own code records. No code of the user's runs."""
     return findings.findings(trials, winner), findings.CURVES

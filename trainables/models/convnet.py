@@ -12,7 +12,8 @@ from trainables.task import BatchSettings
 
 @dataclass(frozen=True, kw_only=True)
 class ImageSettings(BatchSettings):
-    schedule: Literal["constant", "cosine"] = "cosine"
+    schedule: Literal["constant", "cosine", "step"] = "cosine"
+    precision: Literal["auto", "float32"] = "auto"
     warmup: float = 0.2
     last_norm: bool = setting(True, "Batch normalisation on the last hidden layer, as on the earlier ones")
 

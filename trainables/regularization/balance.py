@@ -5,31 +5,29 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from trainables.data.batch import Batch, each
 from trainables.models.network import Network
-from trainables.regularization.penalty import Penalty, terms
-from trainables.runtime.hardware import Hardware
+from trainables.regularization.penalty import Penalty
+from trainables.regularization.targets import Criterion
 from trainables.settings import Settings
 
 MEASURES = ("balance/feature_term", "balance/weight_term", "norm/features", "norm/weights")
 
 
 @torch.no_grad()
-def measure(
-    network: Network, penalty: Penalty, batches: Sequence[tuple[Tensor, Tensor]], hardware: Hardware
-) -> dict[str, Tensor]:
+def measure(network: Network, penalty: Penalty, criterion: Criterion, batches: Sequence[Batch]) -> dict[str, Tensor]:
     """Both terms and both squared norms: in float32, with batch normalisation as in training."""
-    network.train()
     statistics = [buffer.clone() for buffer in network.buffers()]
     weight = network.head.weight
     rows = []
     for inputs, targets in batches:
-        features, outputs = network(inputs, exact=True)
-        parts = terms(features, outputs, targets, weight, penalty)
-        norms = features.square().sum(-1).mean(-1), weight.square().sum((-2, -1))
-        rows.append(torch.stack([parts.feature, parts.weight, *norms]))
+        # A first layer may work in place.
+        features, outputs = network(each(Tensor.clone, inputs), exact=True)
+        norms = features.square().sum(-1).mean(), weight.square().sum()
+        rows.append(torch.stack([*penalty.terms(features, outputs, targets, weight, criterion), *norms]))
     for buffer, before in zip(network.buffers(), statistics, strict=True):
         buffer.copy_(before)
-    return dict(zip(MEASURES, hardware.mean(torch.stack(rows).mean(0)), strict=True))
+    return dict(zip(MEASURES, torch.stack(rows).mean(0).unbind(), strict=True))
 
 
 def with_ratio(metrics: dict[str, float], settings: Settings) -> dict[str, float]:

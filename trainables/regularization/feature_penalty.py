@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from trainables.regularization.balance import with_ratio
-from trainables.regularization.penalty import feature_term, one_hot, squared_distance, weight_term
+from trainables.regularization.penalty import feature_term, one_hot, weight_term
+from trainables.regularization.targets import squared_distance
 from trainables.regularization.variants import LAMBDAS_USED, Variant
 from trainables.settings import Settings
 

@@ -1,7 +1,4 @@
-"""The objective: mean(loss + λ₁ α ‖φ‖²) + λ₂ ‖W‖².
-
-Every tensor may have a leading dimension with one entry per trial of a stack.
-"""
+"""The objective: mean(loss + λ₁ α ‖φ‖²) + λ₂ ‖W‖²."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -9,6 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from trainables.regularization.targets import Criterion
 from trainables.settings import Settings
 
 
@@ -19,39 +17,35 @@ class Penalty(NamedTuple):
     sgm: Tensor
     weighted: Tensor
     lambda2: Tensor
-    needs_alpha: bool
+    #: What can be left out, since it is 0.
+    needs_alpha: bool = True
+    needs_terms: bool = True
 
-    @classmethod
-    def of(cls, members: Sequence[Settings], like: Tensor) -> Self:
-        """The penalty of `members`, for the last layer's weight `like`."""
-
-        def lambda1(variant: str) -> Tensor:
-            values = [member.lambda1 if member.penalty == variant else 0.0 for member in members]
-            return like.new_tensor(values).reshape(*like.shape[:-2], 1)
-
-        lambda2 = like.new_tensor([member.strength("lambda2") for member in members])
-        needs_alpha = any(member.penalty in ("sgm", "weighted") for member in members)
-        return cls(
-            lambda1("uniform"),
-            lambda1("sgm"),
-            lambda1("weighted"),
-            lambda2.reshape(like.shape[:-2]),
-            needs_alpha,
+    @staticmethod
+    def strengths(members: Sequence[Settings], like: Tensor) -> Tensor:
+        """A row of the four λs for each member."""
+        return like.new_tensor(
+            [
+                [member.lambda1 * (member.penalty == variant) for variant in ("uniform", "sgm", "weighted")]
+                + [member.strength("lambda2")]
+                for member in members
+            ]
         )
 
+    @classmethod
+    def of(cls, strengths: Tensor, members: Sequence[Settings]) -> Self:
+        """From one row of `strengths`. It computes what any of `members` needs."""
+        uniform, sgm, weighted, lambda2 = strengths.unbind()
+        variants = {member.penalty for member in members}
+        return cls(uniform, sgm, weighted, lambda2, bool(variants & {"sgm", "weighted"}), variants != {"none"})
 
-class Terms(NamedTuple):
-    loss: Tensor
-    feature: Tensor
-    weight: Tensor
-
-    def total(self) -> Tensor:
-        return self.loss + self.feature + self.weight
-
-
-def squared_distance(predictions: Tensor, truth: Tensor) -> Tensor:
-    """α of each example: the squared norm of the loss's gradient at the outputs, up to a constant."""
-    return (predictions - truth).square().sum(-1)
+    def terms(
+        self, features: Tensor, outputs: Tensor, targets: Tensor, weight: Tensor, criterion: Criterion
+    ) -> tuple[Tensor, Tensor]:
+        """The feature term and the weight term."""
+        alpha = criterion.alpha(outputs, targets) if self.needs_alpha else None
+        rows = features if features.dim() == 2 else features.flatten(0, -2)
+        return feature_term(rows, alpha, self.uniform, self.sgm, self.weighted), weight_term(weight, self.lambda2)
 
 
 def one_hot(classes: Tensor, outputs: Tensor) -> Tensor:
@@ -69,30 +63,3 @@ def feature_term(
 
 def weight_term(weight: Tensor, lambda2: Tensor | float) -> Tensor:
     return lambda2 * (weight * weight).sum((-2, -1))
-
-
-def terms(features: Tensor, outputs: Tensor, targets: Tensor, weight: Tensor, penalty: Penalty) -> Terms:
-    """Integer targets are classes, under cross-entropy; floating ones are fitted by squared error."""
-    if targets.is_floating_point():
-        losses = squared_distance(outputs, _columns(targets, outputs))
-        alpha = losses if penalty.needs_alpha else None
-    else:
-        classes = targets.expand(outputs.shape[:-1]).unsqueeze(-1)
-        losses = -outputs.log_softmax(-1).gather(-1, classes).squeeze(-1)
-        alpha = squared_distance(outputs.softmax(-1), one_hot(classes, outputs)) if penalty.needs_alpha else None
-    return Terms(
-        losses.mean(-1),
-        feature_term(features, alpha, penalty.uniform, penalty.sgm, penalty.weighted),
-        weight_term(weight, penalty.lambda2),
-    )
-
-
-def _columns(targets: Tensor, outputs: Tensor) -> Tensor:
-    """Regression targets as examples × outputs. A flat vector would broadcast against a column."""
-    columns = targets.unsqueeze(-1) if targets.dim() == 1 else targets
-    if columns.shape[-2:] != outputs.shape[-2:]:
-        raise ValueError(
-            f"floating targets of shape {tuple(targets.shape)} do not fit outputs of shape {tuple(outputs.shape[-2:])}: "
-            "give one number per output, or integers for classes"
-        )
-    return columns

@@ -20,8 +20,14 @@ PENALTY_TRAITS: dict[str, Any] = {
         name: {"penalty": [variant for variant, used in LAMBDAS_USED.items() if name in used]} for name in LAMBDAS
     },
     "controls": [
-        Control("none", "training with no penalty", {"penalty": "none"}),
-        Control("decay", "weight decay on the last layer alone", {"penalty": "decay"}, optional=True),
+        Control("none", "training with no penalty", {"penalty": "none"}, lacks="any penalty"),
+        Control(
+            "decay",
+            "weight decay on the last layer alone",
+            {"penalty": "decay"},
+            optional=True,
+            lacks="the feature term",
+        ),
     ],
     "group": "penalty",
     "shown_settings": list(LAMBDAS),

@@ -1,6 +1,7 @@
 """What can be learnt from a script's source without running it."""
 
 import ast
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -47,7 +48,7 @@ class Source:
             folders = list(file.parents)[relative - 1 : relative] if relative else self.folders
             for name in _imported(node):
                 parts = name.split(".")
-                if parts[0] != "trainables":
+                if parts[0] not in ("trainables", "orchestrator"):
                     found = (find_module(".".join(parts[:end]), folders) for end in range(1, len(parts) + 1))
                     yield from filter(None, found)
 
@@ -67,6 +68,23 @@ class Source:
         return any(
             isinstance(node, ast.FunctionDef) and node.name == name for node in next(iter(self.trees.values())).body
         )
+
+    def _calls(self, *endings: str) -> list[ast.Call]:
+        return [node for node in self.nodes if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(endings)]
+
+    def read_names(self) -> list[str]:
+        """The names of files that it reads, where they are written out."""
+        calls = self._calls("load", "loadtxt", "genfromtxt", "read_csv", "read_json", "read_parquet")
+        calls += [call for call in self._calls("open") if not re.search(r", (mode=)?'[^']*[wax+]", ast.unparse(call))]
+        writes = [call for call in self._calls("save", "savez", "to_csv", "open") if call not in calls]
+        written = {ast.unparse(part) for call in writes for part in call.args}
+        firsts = (call.args[0] for call in calls if call.args and ast.unparse(call.args[0]) not in written)
+        return [first.value for first in firsts if isinstance(first, ast.Constant) and isinstance(first.value, str)]
+
+    def hydra_folders(self) -> list[Path]:
+        given = (word for call in self._calls("hydra.main") for word in call.keywords if word.arg == "config_path")
+        names = [word.value.value for word in given if isinstance(word.value, ast.Constant)]
+        return [self.folders[0] / name for name in names if isinstance(name, str) and name not in ("", ".")]
 
     def preloads(self) -> list[str]:
         """Its imports of large libraries. None, if it sets variables that a library may read as it is imported."""

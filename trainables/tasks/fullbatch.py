@@ -4,7 +4,6 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 from trainables.settings import Settings, setting
 from trainables.task import Batch, Split, Task
@@ -13,7 +12,6 @@ from trainables.task import Batch, Split, Task
 @dataclass(frozen=True, kw_only=True)
 class FullBatchSettings(Settings):
     lr: float = 1e-2
-    precision: Literal["auto", "float32"] = "float32"
     steps_per_epoch: int = setting(100, "Steps between reports, each on all training points", ge=1)
     hidden: int = setting(32, "Hidden units", ge=1, le=65_536)
 

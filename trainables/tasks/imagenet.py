@@ -40,7 +40,7 @@ class ImageNetSettings(oneshot.OneShotSettings, convnet.ImageSettings):
     data: Path = setting(MISSING, "ImageNet as downloaded, any folder of class folders, or the output of `prepare`")
     epochs: int = 90
     batch_size: int = 256
-    optimizer: Literal["adam", "sgd"] = "sgd"
+    optimizer: Literal["adam", "adamw", "sgd"] = "sgd"
     lr: float = 0.1
     weight_decay: float = 1e-4
     warmup: float = 0.05

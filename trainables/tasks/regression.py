@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainables.models.network import Network, StackableLinear
+from trainables.models.network import Network
 from trainables.regularization.penalty import Penalty
 from trainables.runtime import seeds
 from trainables.settings import setting
@@ -52,10 +52,10 @@ class Regression(FullBatchTask):
         return inputs, inputs @ truth / settings.inputs**0.5 + noise
 
     def features(self) -> nn.Module:
-        return StackableLinear(self.settings.inputs, self.settings.hidden, self.settings.offsets)
+        return nn.Linear(self.settings.inputs, self.settings.hidden, self.settings.offsets)
 
     def head(self) -> nn.Linear:
-        head = StackableLinear(self.settings.hidden, self.settings.outputs, self.settings.offsets)
+        head = nn.Linear(self.settings.hidden, self.settings.outputs, self.settings.offsets)
         head.weight.data *= self.settings.head_scale
         return head
 
@@ -81,7 +81,7 @@ class Regression(FullBatchTask):
         optimum = closed_form(
             (inputs - shift * inputs.mean(0)).double(),
             (targets - shift * targets.mean(0)).double(),
-            (penalty.uniform[..., 0] * penalty.lambda2).sqrt().double(),
+            (penalty.uniform * penalty.lambda2).sqrt().double(),
             self.settings.hidden,
         )
         return {

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from trainables.models.network import Network, StackableLinear
+from trainables.models.network import Network
 from trainables.regularization.penalty import Penalty
 from trainables.runtime import seeds
 from trainables.settings import setting
@@ -52,14 +52,10 @@ class Xor(FullBatchTask):
     def features(self) -> nn.Module:
         if self.settings.unit == "product":
             return ProductUnit()
-        return nn.Sequential(StackableLinear(2, self.settings.hidden), nn.ReLU(inplace=True))
+        return nn.Sequential(nn.Linear(2, self.settings.hidden), nn.ReLU(inplace=True))
 
     def head(self) -> nn.Linear:
-        return (
-            StackableLinear(1, 2, bias=False)
-            if self.settings.unit == "product"
-            else StackableLinear(self.settings.hidden, 2)
-        )
+        return nn.Linear(1, 2, bias=False) if self.settings.unit == "product" else nn.Linear(self.settings.hidden, 2)
 
     def _positive(self, network: Network, points: Tensor) -> Tensor:
         # Small pieces keep a whole stack's activations in the cache.

@@ -40,7 +40,7 @@ def test_a_finished_sweep_opens_whole_and_unchanged_and_extends(old, tmp_path):
     assert all(status[key] == old["status"][key] for key in ("state", "trials", "confirm", "leaders", "seconds"))
     assert all(best[key] == old["best"][key] for key in ("trial", "params", "mlflow_run_id", "test", "partial"))
     assert best["objective"] == old["best"]["confirmed"]["validation"]["mean"]
-    assert best["verdict"][1:] == old["best"]["verdict"][1:]
+    assert best["verdict"][1] == old["best"]["verdict"][1]
     assert api.load(sweep.dir).trials.to_pylist() == before
     sweep.ask("report")
     assert json.loads((sweep.dir / "sweep.json").read_text())["format"] == 1

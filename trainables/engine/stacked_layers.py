@@ -1,0 +1,53 @@
+"""Layers of a convolutional network that need help under `vmap`, to be as fast as they are alone, or to agree."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from trainables.models.network import Network
+
+
+class _ByChannel(torch.autograd.Function):
+    """Applies a function that treats channels apart to all members as further channels, last in memory."""
+
+    @staticmethod
+    def forward(images: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+        return function(images)
+
+    @staticmethod
+    def setup_context(*_: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, dimensions: tuple, images: Tensor, function: Callable[[Tensor], Tensor]) -> tuple[Tensor, int]:
+        joined = images.movedim(dimensions[0], 1).flatten(1, 2).contiguous(memory_format=torch.channels_last)
+        return function(joined).unflatten(1, (info.batch_size, -1)), 1
+
+
+class StackedLayers(TorchFunctionMode):
+    def __init__(self, channels_last: bool) -> None:
+        super().__init__()
+        self.channels_last = channels_last
+
+    @classmethod
+    def for_network(cls, network: Network) -> contextlib.AbstractContextManager:
+        convolves = any(isinstance(layer, nn.Conv2d) for layer in network.modules())
+        return cls(network.form.channels_last) if convolves else contextlib.nullcontext()
+
+    def __torch_function__(self, function: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self.channels_last and args and isinstance(args[0], Tensor) and args[0].dim() == 4:
+            images, *rest = args
+            if function is functional.max_pool2d:
+                return _ByChannel.apply(images, lambda joined: function(joined, *rest, **kwargs))
+            if function is functional.dropout:
+                # A mask is drawn in the order of memory, which is channels last in a lone network.
+                ones = torch.ones(images.shape, dtype=images.dtype, device=images.device)
+                mask = function(ones.permute(0, 2, 3, 1).contiguous(), *rest, **kwargs)
+                return images * mask.permute(0, 3, 1, 2)
+        return function(*args, **kwargs)
