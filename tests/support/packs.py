@@ -1,6 +1,7 @@
 """Trains packs in this process, with no sweep around them."""
 
 import dataclasses
+import itertools
 
 import torch
 
@@ -46,3 +47,17 @@ def solo(task, hardware=CPU, **settings):
     member = loaded.type.settings_type.from_plain(settings)
     loaded.begin(member)
     return Solo(loaded, member), loaded.task.batches(0, 0)
+
+
+def interrupted(job, regroup=lambda job: [job]):
+    """The curves of a pack that stops at every chance. `regroup` may split it differently after each stop."""
+    curves, counter = {member.id: {} for member in job.members}, itertools.count()
+    while job.epoch < job.until:
+        members = []
+        for part in regroup(job):
+            part = dataclasses.replace(part, checkpoint_stem=job.checkpoint_stem.with_name(f"part{next(counter)}"))
+            found, _, report = train(part, stop=lambda: True)
+            curves |= {name: curves[name] | epochs for name, epochs in found.items()}
+            members += resumed(part, report).members
+        job = dataclasses.replace(job, members=members, epoch=report.epoch, step=report.step)
+    return curves

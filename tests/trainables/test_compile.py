@@ -13,15 +13,14 @@ from torch._dynamo.backends.common import aot_autograd
 from tests.support.distributed import run_ranks
 from tests.support.packs import solo
 from tests.support.sweeps import ROOT, need
-from tests.support.toy import Toy
 from trainables.runtime.hardware import CPU
 
 NOTICE = "torch.compile failed, so training goes on in eager mode"
 
 
-def trained(backend, hardware=CPU, task="toy:Toy"):
+def trained(backend, hardware=CPU):
     """The state after an epoch of a network with dropout and batch normalisation."""
-    learner, batches = solo(task, hardware, lambda1=0.01)
+    learner, batches = solo("toy:Toy", hardware, lambda1=0.01)
     learner.compile(backend)
     for number, batch in enumerate(batches):
         learner.step(*batch, number, 1.0)
@@ -67,12 +66,11 @@ def test_a_backend_that_works_is_kept_and_the_rehearsal_leaves_no_trace(caplog):
 
 
 def test_the_models_own_error_is_raised_as_it_is(caplog):
-    class Misfit(Toy):
-        def head(self):
-            return nn.Linear(17, 2)
-
+    learner, batches = solo("toy:Toy")
+    learner.network.head = nn.Linear(17, 2)
+    learner.compile("aot_eager")
     with pytest.raises(RuntimeError, match="mat1 and mat2 shapes cannot be multiplied") as raised:
-        trained("aot_eager", task_type=Misfit)
+        learner.step(*next(batches), 0, 1.0)
     assert raised.type is RuntimeError
     assert NOTICE not in caplog.text
 

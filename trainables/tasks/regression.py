@@ -1,7 +1,7 @@
 """§2.2: two linear layers fitted to a noisy linear map, where the optimum has a closed form."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -67,7 +67,7 @@ class Regression(FullBatchTask):
         """How far the weights are from the uniform closed form, from Eq. 12, and from being well conditioned."""
         inputs, targets = self.on_device("train")
         features, outputs = network(inputs)
-        first, second = network.get_parameter("features.weight"), network.head.weight
+        first, second = cast(nn.Linear, network.features).weight, network.head.weight
         residuals = outputs - targets
         strength = penalty.uniform + (penalty.sgm + penalty.weighted) * residuals.square().sum(-1)
         weights = torch.where(strength.sum(-1, keepdim=True) > 0, strength, 1.0)[..., None]
