@@ -1,5 +1,6 @@
 """The commands that show a sweep's results. Each imports what it needs, so that the quick ones stay quick."""
 
+import gc
 import json
 import sys
 from argparse import Namespace
@@ -8,12 +9,19 @@ from orchestrator.errors import Refusal
 from orchestrator.lifecycle import status as statuses
 from orchestrator.search import results
 from orchestrator.store.folder import Folder
+from orchestrator.store.journal import Reader
+
+
+def _read_whole(arguments: Namespace) -> Reader:
+    # The command ends soon, and the collector would go through a large sweep's curves again and again.
+    gc.disable()
+    return statuses.open_sweep(Folder.open(arguments.dir), metrics=True)
 
 
 def best(arguments: Namespace) -> int:
     from orchestrator.outputs.findings import findings
 
-    reader = statuses.open_sweep(Folder.open(arguments.dir), metrics=True)
+    reader = _read_whole(arguments)
     found, lines = results.best(reader.folder, reader.state), results.sentences(reader.state)
     advice, _ = findings(reader.state)
     if arguments.json:
@@ -30,7 +38,7 @@ def report(arguments: Namespace) -> None:
     from orchestrator.outputs.report.build import write_report
     from orchestrator.outputs.study import write_study
 
-    reader = statuses.open_sweep(Folder.open(arguments.dir), metrics=True)
+    reader = _read_whole(arguments)
     try:
         write_report(reader.folder, reader.state, reader.live())
         write_study(reader.folder.study, reader.state.plan, reader.state)

@@ -1,8 +1,8 @@
 """How long `report` takes on a large sweep. The journal is made up, and the command is the real one."""
 
 import math
+import os
 import random
-import resource
 import tempfile
 import time
 from pathlib import Path
@@ -48,19 +48,12 @@ def made_up(home, trials, epochs, dimensions):
     return journal.folder
 
 
-def run():
+def large(scratch, arguments):
+    yield "Trials", "Epochs", "Searched settings", "`report`, s", "CPU, s", "report.html, MB"
     for epochs, dimensions in ((10, 3), (90, 3), (10, 30)):
-        with tempfile.TemporaryDirectory() as home:
-            folder = made_up(Path(home), 10_000, epochs, dimensions)
-            before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-            command("orchestrator", "report", folder.path)
-            wall, after = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-            cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-            size = folder.report.stat().st_size / 1e6
-            print(
-                f"10,000 trials, {epochs} epochs, {dimensions} settings: {wall:.1f} s ({cpu:.1f} s of CPU), {size:.0f} MB"
-            )
-
-
-if __name__ == "__main__":
-    run()
+        folder = made_up(Path(tempfile.mkdtemp(dir=scratch)), 10_000, epochs, dimensions)
+        before, started = os.times(), time.monotonic()
+        command("orchestrator", "report", folder.path)
+        wall, after = time.monotonic() - started, os.times()
+        cpu = after.children_user + after.children_system - before.children_user - before.children_system
+        yield "10,000", epochs, dimensions, f"{wall:.1f}", f"{cpu:.1f}", round(folder.report.stat().st_size / 1e6)

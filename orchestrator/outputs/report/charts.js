@@ -50,7 +50,8 @@ const shades = {colorscale: "Viridis", reversescale: data.sign < 0, colorbar: {t
 function landscape({axes, group, estimate}) {
   const flat = axes.length === 1, columns = axes.map(([name]) => data.columns.lastIndexOf(name));
   const [x, y] = flat ? [columns[0], SCORE] : columns;
-  const fits = trial => trial?.cells && (group === null || trial.group === group) && [x, y].every(at => typeof trial.cells[at] === "number");
+  const fits = trial => trial?.cells && (group === null || trial.group === group) && [x, y].every(at => typeof trial.cells[at] === "number")
+    && axes.every(([, log], place) => !log || trial.cells[columns[place]] > 0);
   const all = view.passing.filter(fits), drawn = sample(all, MOST_POINTS);
   const within = (...states) => drawn.filter(trial => states.includes(trial.cells[STATE]));
   const points = (name, trials, marker) => ({

@@ -10,16 +10,11 @@ from orchestrator.store.state import State, Trial
 _GRID = 25
 
 
-def _values(trials: list[Trial], name: str) -> set[float]:
-    return {trial.params[name] for trial in trials if is_number(trial.params.get(name))}
-
-
 def _span(state: State, trials: list[Trial], name: str) -> Span | None:
     """None unless the search varies it. An included point alone does not make an axis."""
-    span, values = span_of(state.plan.spec.space[name]), _values(trials, name)
-    if span is None or len(values) < 2:
-        return None
-    return span._replace(log=span.log and min(values) > 0)
+    values = (trial.params[name] for trial in trials if is_number(trial.params.get(name)))
+    first = next(values, None)
+    return span_of(state.plan.spec.space[name]) if any(value != first for value in values) else None
 
 
 def landscapes(state: State, model: Estimates | None, shares: dict[str, float]) -> list[dict[str, Any]]:

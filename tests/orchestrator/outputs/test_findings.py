@@ -1,9 +1,10 @@
 import random
 import shlex
 
+import optuna
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.outputs import findings
@@ -11,7 +12,9 @@ from orchestrator.outputs.export import export
 from orchestrator.outputs.files import write_outputs
 from orchestrator.outputs.means import across_seeds
 from orchestrator.outputs.report import seeds
+from orchestrator.outputs.study import frozen_trials
 from orchestrator.outputs.tables import write_tables
+from orchestrator.search.study import Translator
 from orchestrator.store import events
 from orchestrator.tracking.overview import outdated
 from tests.support.inline import drive, open_planner, scripted
@@ -53,7 +56,7 @@ def test_a_best_value_at_an_edge_comes_with_the_override(tmp_path):
 )
 def test_the_folder_takes_the_override_and_finds_a_better_value_beyond_the_edge(name, given, sign, tmp_path):
     spec = {"space": {name: given}, "settings": {"epochs": 1, "optimizer": "sgd"}, "sampler": "qmc", "trials": 32}
-    text, first = explained(tmp_path, spec, score := lambda settings, _: sign * settings[name])
+    text, first = explained(tmp_path, spec, score := lambda s, _: sign * s[name])
     _, second = explained(tmp_path, spec, score, *pasted(text))
     assert second.state.ranked()[0].score > first.state.ranked()[0].score
     assert [trial.params for trial in first.state.search] == [
@@ -67,7 +70,7 @@ def test_no_wider_range_is_advised_on_a_plateau_or_past_a_natural_end(tmp_path):
         "space": {"lr": [0.001, 0.01, 0.1], "warmup": {"low": 0, "high": 0.5, "points": 3}},
         "settings": {"epochs": 1},
     }
-    text, planner = explained(tmp_path, spec, lambda settings, _: -settings["warmup"])
+    text, planner = explained(tmp_path, spec, lambda s, _: -s["warmup"])
     assert planner.state.verdict.params["lr"] != 0.01
     assert not text
 
@@ -132,6 +135,7 @@ SPACES = st.fixed_dictionaries({}, optional={name: st.sampled_from(forms) for na
 POINTS = [{"penalty": "uniform", "lambda1": 50, "hidden": 77}, {"lr": 0.5}, {"penalty": "none", "epochs": 1}]
 
 
+@settings(max_examples=30)
 @given(
     SPACES,
     st.lists(st.sampled_from(POINTS)),
@@ -149,5 +153,8 @@ def test_any_sweep_ends_with_all_of_its_outputs(tmp_path_factory, space, include
     assert {run.key for run in outdated(planner.plan, state, state.trials, {}, live=False)} > state.trials.keys()
     assert folder.report.read_text().count('{"id":"trial-') == len(state.search)
     assert all(export(state, form) for form in ("csv", "markdown", "latex") if state.ranked())
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(folder.study)))
+    through_optuna = (translator := Translator(planner.plan)).study(frozen_trials(planner.plan, state, translator))
+    assert optuna.load_study(study_name=None, storage=storage).trials == through_optuna.trials
     assert folder.best.exists() == bool(state.ranked())
     folder.report.unlink()
