@@ -1,6 +1,7 @@
 """Start, resume or extend a sweep."""
 
 import argparse
+import os
 from pathlib import Path
 
 from orchestrator.cli import exits
@@ -33,6 +34,10 @@ def main() -> int:
         raise SystemExit(one.run(arguments.spec, arguments.overrides))
 
     from orchestrator.system import processes
+
+    if arguments.estimate:
+        # It runs the planner here, whose small matrices take longer on more threads.
+        os.environ.update(processes.ONE_THREAD)
 
     # It loads its libraries while the spec is checked, and ends with this process if it is not needed.
     standby = None if arguments.dry_run or arguments.estimate else processes.spawn_driver()

@@ -11,6 +11,9 @@ from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader
 from trainables.runtime.trial_log import log_path
 
+# The findings need every curve, which `status` reads only from a journal of up to this size.
+_QUICK_JOURNAL_BYTES = 4 * 2**20
+
 
 def _open(arguments: Namespace, metrics: bool | str = False) -> Reader:
     return statuses.open_sweep(Folder.open(arguments.dir), metrics)
@@ -20,6 +23,11 @@ def status(arguments: Namespace) -> None:
     reader = _open(arguments)
     found = statuses.status(reader, statuses.known_jobs(reader))
     print(json.dumps(found, indent=2) if arguments.json else text.as_text(found))
+    if found["state"] == "finished" and not arguments.json:
+        from orchestrator.outputs import findings
+
+        quick = sum(reader.sizes) < _QUICK_JOURNAL_BYTES
+        print(*findings.lines(reader.folder) if quick else [], "`best` gives the winner and the verdict.", sep="\n")
 
 
 def show(arguments: Namespace) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from orchestrator.cli import progress, text
 from orchestrator.cli.exits import say
 from orchestrator.lifecycle import launch, status
+from orchestrator.outputs import findings
 from orchestrator.search import results
 from orchestrator.slurm.queue import POLL_SECONDS, Job
 from orchestrator.spec.plan import Plan
@@ -70,7 +71,7 @@ def run(
                 _follow_jobs(watcher, signals, show)
     found = watcher()
     if found["state"] == "finished":
-        say(text.headline(found), *text.trouble_lines(found), *results.sentences(reader.state))
+        say(text.headline(found), *text.trouble_lines(found), *results.sentences(reader.state), *findings.lines(folder))
         if folder.report.exists():
             say(f"Report: {folder.report}")
     elif found["state"] == "failed":

@@ -23,12 +23,14 @@ _FIRST_LINE_GAP, _LONGEST_LINE_GAP = 1.0, 60.0
 def panel(found: Status) -> RenderableType:
     total = (found["total"] or 0) + sum(found["confirm"].values())
     done = text.ended(found["trials"]) + text.ended(found["confirm"])
+    if budget := found["budget"]:
+        total, done = budget["epochs"], budget["spent"]
     table = Table("leader", "objective", "epochs", "parameters", box=None, header_style="dim", pad_edge=False)
     for leader in found["leaders"]:
         table.add_row(leader["trial"], f"{leader['objective']:.4f}", str(leader["epochs"]), describe(leader["params"]))
     notes = [*filter(None, [found["reason"]]), *text.trouble_lines(found), *text.job_lines(found)]
     bar = Table.grid()
-    bar.add_row(ProgressBar(total if found["total"] else None, done, width=60))
+    bar.add_row(ProgressBar(total if found["total"] or budget else None, done, width=60))
     workers = (Text(line, no_wrap=True) for line in text.worker_lines(found["workers"]))
     return Group(text.headline(found), bar, table, *workers, *text.starved_lines(found["workers"]), *notes)
 

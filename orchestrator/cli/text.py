@@ -20,10 +20,12 @@ def headline(found: dict[str, Any]) -> str:
     def counted(counts: dict[str, int]) -> str:
         return ", ".join(f"{count} {state}" for state, count in counts.items() if count)
 
-    text = f"{found['state']}: {ended(found['trials'])}/{found['total'] or '?'} trials"
+    text = f"{found['state']}: {ended(found['trials'])}{f'/{total}' if (total := found['total']) else ''} trials"
     text += f" ({counted(found['trials'])})" if any(found["trials"].values()) else ""
     if repeats := sum(found["confirm"].values()):
         text += f", {ended(found['confirm'])}/{repeats} confirmations"
+    if budget := found["budget"]:
+        text += f", {budget['spent']:,} of the budget's {budget['epochs']:,.0f} epochs"
     return text + (f", about {clock(found['seconds_left'])} left" if found["seconds_left"] else "")
 
 

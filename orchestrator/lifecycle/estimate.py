@@ -12,17 +12,20 @@ from orchestrator.errors import Refusal
 from orchestrator.lifecycle import probe
 from orchestrator.lifecycle.probe import Finding, Findings
 from orchestrator.search.forecast import Forecast, Stint, forecast, revised
+from orchestrator.search.made_up import MadeUpCurves
 from orchestrator.spec.plan import Plan
 from orchestrator.store.folder import Folder
 from trainables.engine.stopwatch import Timing
 from trainables.engine.telemetry import STARVED_WAIT
 
 # From a clear winner to a close race, which pruning and confirmation take longer over.
-_NOISES = (0.03, 0.1, 0.2, 0.3, 0.5, 1.0)
+_NOISES = (0.3, 0.03, 1.0, 0.1, 0.5, 0.2)
+# After the first three forecasts, more are made while they have taken no longer than this.
+_PLANNING_SECONDS = 10
 # A longer search is forecast by its start.
-_FEWEST_SIMULATED, _MOST_SIMULATED = 200, 1000
-# Measured: seconds to start Ray; for a worker job to join it; to write the outputs; and in the driver for each trial.
-_RAY_SECONDS, _JOIN_SECONDS, _OUTPUT_SECONDS, _TRIAL_SECONDS = 3.0, 4.0, 4.0, 0.003
+_FEWEST_SIMULATED, _MOST_SIMULATED = 128, 256
+# Measured: seconds to start Ray; for a worker job to join it; to write the outputs; and for MLflow to take a trial.
+_RAY_SECONDS, _JOIN_SECONDS, _OUTPUT_SECONDS, _TRIAL_SECONDS = 3.0, 4.0, 4.0, 0.002
 # Measured: bytes in the journal, the tables and MLflow for each sweep, each trial and each value of a metric.
 _SWEEP_BYTES, _TRIAL_BYTES, _VALUE_BYTES = 12e6, 8e3, 250
 # The winner's weights are also in the model's folder and among MLflow's artifacts.
@@ -59,7 +62,7 @@ def estimate(plan: Plan, folder: Folder, say: Callable[[str], None]) -> dict[str
     placement = plan.placement
     # A first forecast, with no timings yet, shows which packs to time.
     guess = Timing(1, epoch=1e-3, length=None if "epochs" in plan.fixed | plan.spec.space else 1)
-    outline = forecast(_shortened(plan), Costs([[guess]]), 0.3, 0).stints
+    outline = forecast(_shortened(plan), Costs([[guess]]), MadeUpCurves(plan, _NOISES[0], 0)).stints
     slots = min(placement.node.holds(placement.slot), len({stint.slot for stint in outline}))
     pack = max(stint.members for stint in outline)
     found = probe.run(plan, folder, pack, slots, say)
@@ -116,9 +119,11 @@ def _projected(plan: Plan, found: list[Findings], timed: list[Finding], pack: in
     costs, fitted = Costs([point.timings for point in timed]), min(point.timings[0].members for point in timed)
     short = _shortened(revised(plan, pack=fitted) if fitted < pack else plan)
     ready = fmean(slot.ready for slot in found)
-    runs = [
-        _totals(plan, short, forecast(short, costs, noise, seed), costs, ready) for seed, noise in enumerate(_NOISES)
-    ]
+    forecasts: list[Forecast] = []
+    for seed, noise in enumerate(_NOISES):
+        if seed < 3 or sum(one.planning for one in forecasts) < _PLANNING_SECONDS:
+            forecasts.append(forecast(short, costs, MadeUpCurves(plan, noise, seed)))
+    runs = [_totals(plan, short, one, costs, ready) for one in forecasts]
     ranges = {f"{name}_range": [f(run[name] for run in runs) for f in (min, max)] for name in ("seconds", "gpu_hours")}
     return {name: fmean(run[name] for run in runs) for name in runs[0]} | ranges | {"slots": plan.placement.slots}
 
@@ -137,7 +142,7 @@ def _totals(plan: Plan, short: Plan, run: Forecast, costs: Costs, ready: float) 
         scale = max(1.0, min(limits))
     trials, longer = run.trials * scale + run.confirmations, (scale - 1) * searching
     lead = _RAY_SECONDS + ready + _JOIN_SECONDS * (plan.placement.mode != "local")
-    seconds = lead + training + longer + _OUTPUT_SECONDS + _TRIAL_SECONDS * trials
+    seconds = lead + training + longer + run.planning * scale + _OUTPUT_SECONDS + _TRIAL_SECONDS * trials
     values = (epochs["search"] * scale + epochs["confirm"]) * costs.largest[0].metrics
     records = _SWEEP_BYTES + _TRIAL_BYTES * trials + _VALUE_BYTES * values
     kept = run.kept + _COPIES_OF_WINNER * costs.saved(True) if plan.traits.pauses else trials * costs.saved(True)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from orchestrator.errors import Refusal
+from orchestrator.search.budget import is_waiting
 from orchestrator.slurm import queue
 from orchestrator.store import telemetry
 from orchestrator.store.folder import Folder
@@ -70,7 +71,8 @@ def status(reader: Reader, jobs: list[queue.Job] | None) -> dict[str, Any]:
         "state": phase,
         "reason": reason,
         "trials": state.counts(live),
-        "total": state.plan.total if state.has_plan else None,
+        "total": max(state.plan.total, len(state.search)) if state.has_plan and state.plan.total else None,
+        "budget": _budget(state),
         "confirm": state.counts(live, confirm=True),
         "seconds": round(state.seconds, 1),
         "seconds_left": seconds_left(state) if phase == "running" else None,
@@ -99,23 +101,30 @@ def leaders(state: State, count: int = 5) -> list[dict[str, Any]]:
     return [{"trial": t.id, "objective": t.score, "epochs": t.epoch, "params": t.params} for t in trials]
 
 
+def _budget(state: State) -> dict[str, float] | None:
+    if not (state.has_plan and state.plan.spec.budget):
+        return None
+    return {"epochs": state.plan.budget_epochs, "spent": sum(trial.epoch for trial in state.trials.values())}
+
+
 def seconds_left(state: State) -> float | None:
-    """From the pace so far and, with pruning, how long finished trials have run."""
+    """From the pace so far and, with pruning, how long trials have run."""
     trained = sum(trial.epoch for trial in state.trials.values())
     if not trained or not state.seconds:
         return None
-    spec, pace = state.plan.spec, state.seconds / trained
-    full = max(state.plan.epochs(trial.params) or trial.epoch for trial in state.search[-100:])
-    ended = [trial.epoch for trial in state.search if trial.state not in UNFINISHED]
-    typical = sum(ended) / len(ended) if ended else full
-    undrawn = (state.plan.total or 10**9) - len(state.search)
-    search = max(0, undrawn) * typical * pace
+    plan, spec, pace = state.plan, state.plan.spec, state.seconds / trained
+    full = max(plan.epochs(trial.params) or trial.epoch for trial in state.search[-100:])
+    # Most of the trials that wait at a rung go no further.
+    going = {trial for trial in state.trials.values() if trial.state in UNFINISHED and not is_waiting(plan, trial)}
+    stopped = [trial.epoch for trial in state.search if trial not in going]
+    typical = sum(stopped) / len(stopped) if stopped else full
+    search = max(0, (plan.total or 10**9) - len(state.search)) * typical * pace
     if spec.time_budget:
         search = min(search, max(0, spec.time_budget * 60 - state.seconds))
-    epochs = sum(max(0, full - trial.epoch) for trial in state.trials.values() if trial.state in UNFINISHED)
+    epochs = sum(max(0, full - trial.epoch) for trial in going)
     if spec.confirm and len(state.trials) == len(state.search):
         epochs += (spec.confirm.top + 1) * spec.confirm.seeds * full
-    return round(search + epochs * pace)
+    return round(min(search + epochs * pace, max(0, plan.budget_epochs - trained) * pace))
 
 
 def open_sweep(folder: Folder, metrics: bool | str = False) -> Reader:

@@ -2,17 +2,17 @@
 
 import heapq
 import itertools
-import random
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from orchestrator.search.assignments import assignment
+from orchestrator.search.made_up import MadeUpCurves
 from orchestrator.search.planner import Planner
 from orchestrator.search.queue import Pack
-from orchestrator.search.sampler import Sampler
 from orchestrator.spec.plan import Plan
 from orchestrator.store import events
 from orchestrator.store.folder import Folder
@@ -59,6 +59,8 @@ class Forecast:
     #: Bytes of checkpoints at their most, and at the end.
     peak: float = 0.0
     kept: float = 0.0
+    #: The CPU seconds that the planner took, which a driver will take too.
+    planning: float = 0.0
 
 
 def revised(plan: Plan, **changes: object) -> Plan:
@@ -68,21 +70,19 @@ def revised(plan: Plan, **changes: object) -> Plan:
     return Plan(**fields)
 
 
-def forecast(plan: Plan, costs: Costs, noise: float, seed: int) -> Forecast:
-    """`noise` is the spread of a configuration's scores over seeds, as a share of that over configurations."""
+def forecast(plan: Plan, costs: Costs, curves: MadeUpCurves) -> Forecast:
     with tempfile.TemporaryDirectory(prefix="forecast-") as scratch:
         (folder := Folder(Path(scratch))).create()
         journal = Writer(Reader(folder, metrics=True), identify(folder))
         journal.record(events.Launch(plan), events.Replan(plan))
-        planner = Planner(plan, journal)
-        # Where a point lies makes no difference here, and these draws cost nothing.
-        planner.sampler = Sampler(revised(plan, sampler="random"), planner.state)
-        return _Simulation(planner, costs, noise, seed).run()
+        started, found = time.thread_time(), _Simulation(Planner(plan, journal), costs, curves).run()
+        found.planning = time.thread_time() - started
+        return found
 
 
 class _Simulation:
-    def __init__(self, planner: Planner, costs: Costs, noise: float, seed: int) -> None:
-        self.planner, self.plan, self.costs, self.noise, self.seed = planner, planner.plan, costs, noise, seed
+    def __init__(self, planner: Planner, costs: Costs, curves: MadeUpCurves) -> None:
+        self.planner, self.plan, self.costs, self.curves = planner, planner.plan, costs, curves
         self.slots = max(1, self.plan.placement.slots)
         self.found, self.numbers = Forecast(), itertools.count()
         self.signatures: dict[int, str] = {}
@@ -149,7 +149,8 @@ class _Simulation:
         outcomes, metric, pauses = {}, self.plan.objective.metric, self.plan.traits.pauses
         for member in job.members:
             epochs = range(max(first, last - _EPOCHS_IN_REPORT) + 1, last + 1)
-            curve = [(epoch, 0.0, {metric: self._score(member.settings, epoch)}) for epoch in epochs]
+            scores = self.curves.scores(member.settings, epochs)
+            curve = [(epoch, 0.0, {metric: score}) for epoch, score in zip(epochs, scores, strict=True)]
             complete = last == member.settings["epochs"] if pauses else done
             test = self._test(member.settings) if complete and not pauses else None
             score = curve[-1][2][metric] if curve else None
@@ -157,11 +158,4 @@ class _Simulation:
         return outcomes
 
     def _test(self, settings: Params) -> dict[str, float] | None:
-        return {name: self._score(settings, 10**6)} if (name := self.plan.objective.test) else None
-
-    def _score(self, settings: Params, epoch: int) -> float:
-        """A rising curve, on which an early score foretells the last one only in part."""
-        configuration = sorted((name, value) for name, value in settings.items() if "seed" not in name)
-        own, run = random.Random(f"{self.seed}{configuration}"), random.Random(f"{self.seed}{settings}")
-        luck = run.gauss(0, self.noise) + random.Random(f"{run.random()}{epoch}").gauss(0, self.noise / 2)
-        return self.plan.traits.sign * (own.gauss(0, 1) + luck - (4 + own.gauss(0, 0.5)) / epoch)
+        return {name: self.curves.scores(settings, [10**6])[0]} if (name := self.plan.objective.test) else None

@@ -223,9 +223,8 @@ class State:
         """Where the plan no longer fixes a setting as it did, the trials so far keep the value that they had."""
         if self._plan and (pins := plan.pins(self._plan)):
             for trial in self.trials.values():
-                had = self._plan.settings(trial.params)
                 trial.rival &= "epochs" in trial.params or "epochs" in plan.spec.space or "epochs" not in pins
-                trial.params = trial.params | {name: had[name] for name in pins if name in had}
+                trial.params = trial.params | self._plan.values(trial.params, pins)
         self._plan = plan
 
     def _set_verdict(self, verdict: Verdict | None) -> None:

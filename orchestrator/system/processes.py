@@ -16,6 +16,8 @@ from trainables.runtime.startup import collect_seldom
 
 WARNING = signal.SIGUSR2
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, WARNING)
+# NumPy would start a thread for every core of the node, whatever the job was given.
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 def user_name() -> str:
@@ -34,10 +36,8 @@ def log_to_stderr() -> None:
 def spawn(module: str, *arguments: object, **options: Any) -> "subprocess.Popen[str]":
     """Start one of our modules. It learns of this process's end, however sudden, by its input closing."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    # NumPy would start a thread for every core of the node, whatever the job was given.
-    threads = {"OPENBLAS_NUM_THREADS": "1"}
     # Without this, libraries fail for a user who has no passwd entry, as in many containers.
-    options["env"] = threads | {"USER": user_name()} | dict(os.environ)
+    options["env"] = ONE_THREAD | {"USER": user_name()} | dict(os.environ)
     # Held back until the child ignores them, or an early Ctrl-C would interrupt its imports.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:

@@ -8,6 +8,7 @@ import pytest
 from orchestrator.lifecycle import launch, probe
 from orchestrator.lifecycle.estimate import Costs, gpu_seconds
 from orchestrator.search.forecast import Stint, forecast
+from orchestrator.search.made_up import MadeUpCurves
 from tests.support.slots import script
 from tests.support.sweeps import TOY, Sweep, wait_for
 from trainables.engine.stopwatch import Timing
@@ -77,7 +78,9 @@ def test_the_probe_tries_each_model_once_and_the_largest_whatever_its_sample(tmp
 def test_a_forecast_fills_the_slots_and_bills_a_worker_until_it_leaves(tmp_path):
     jobs = {"workers": 2, "gpus": 1, "idle": "10s"}
     plan = planned(tmp_path, TOY | {"space": {"seed": [1, 2, 3]}, "settings": {"epochs": 10}, "slurm": jobs, "pack": 1})
-    run = forecast(plan, Costs([[Timing(1, loading=5, start=1, epoch=10, test=2, saved=30, final=10)]]), 0.1, 0)
+    run = forecast(
+        plan, Costs([[Timing(1, loading=5, start=1, epoch=10, test=2, saved=30, final=10)]]), MadeUpCurves(plan, 0.1, 0)
+    )
     search = sorted((stint.slot, stint.end) for stint in run.stints if stint.stage == "search")
     assert [slot for slot, _ in search] == [0, 0, 1]
     assert (search[0][1], run.kept) == (106, 10)
