@@ -56,7 +56,7 @@ class JobPool:
             log.warning("SLURM did not answer: %s", error)
 
     def _reconcile(self, wanted: int, needs: Needs) -> None:
-        workers = self._weed([job for job in self.jobs.listed() if job.role == "worker"], needs)
+        workers = self._weed(self.jobs.listed(), needs)
         pending = [job for job in workers if job.state == "PENDING"]
         exclude = self._exclusion(needs)
         if exclude != self.avoided:
@@ -76,12 +76,17 @@ class JobPool:
         self.allowance.forget(job.id for job in spare)
         self._submit(-surplus, exclude, bool(workers or self.unlisted or (self.own and self.own.usable())))
 
-    def _weed(self, listed: list[queue.Job], needs: Needs) -> list[queue.Job]:
+    def _weed(self, jobs: list[queue.Job], needs: Needs) -> list[queue.Job]:
         """Cancel the workers that will never train, and return the others."""
+        listed = [job for job in jobs if job.role == "worker"]
+        # A queue that shows the head would show a worker too.
+        silence = 0 if len(jobs) > len(listed) else queue.POLL_SECONDS
         working = {place.job for place in needs.places}
         # Whatever hides a job from squeue, it counts until it has come and gone.
         self.unlisted -= {job.id for job in listed}
-        self.unlisted -= {job for job in self.unlisted - working if job in needs.employed or self._has_ended(job)}
+        self.unlisted -= {
+            job for job in self.unlisted - working if job in needs.employed or self._has_ended(job, silence)
+        }
         if doomed := next((job for job in listed if job.never_starts), None):
             raise Halt(f"worker job {doomed.id} can never start {doomed.where}: change its options under slurm")
         held = [job for job in listed if job.is_held_by_fault]
@@ -92,9 +97,9 @@ class JobPool:
         self.jobs.cancel(useless)
         return [job for job in listed if job.is_alive and job not in useless]
 
-    def _has_ended(self, job: str) -> bool:
+    def _has_ended(self, job: str, silence: float) -> bool:
         path = self.folder.logs / f"worker-{job}.log"
-        return path.exists() and time.time() - path.stat().st_mtime > queue.POLL_SECONDS
+        return path.exists() and time.time() - path.stat().st_mtime > silence
 
     def _exclusion(self, needs: Needs) -> set[str]:
         """The nodes for new jobs to avoid: the dropped ones, and the suspects unless the site has no others."""

@@ -16,13 +16,15 @@ pytestmark = pytest.mark.xdist_group("slurm")
 @pytest.mark.parametrize(
     "layout",
     [
-        {"workers": 2, "cpus": 3, "gpus": 1},
+        {"profile": ROOT / "deploy/sites/mini.yaml", "workers": 2, "cpus": 3},
         pytest.param({"workers": 1}, marks=pytest.mark.slow),
         pytest.param({"workers": 2, "layout": "single"}, marks=pytest.mark.slow),
     ],
     ids=["two workers", "one worker", "single"],
 )
-def test_a_node_that_goes_bad_is_dropped_named_and_excluded_and_no_trial_fails(layout, slurm, tmp_path):
+def test_a_node_that_goes_bad_is_dropped_named_and_excluded_and_no_trial_fails(layout, slurm, tmp_path, monkeypatch):
+    # The profile has to say this itself.
+    monkeypatch.delenv("ORCHESTRATOR_FAKE_GPUS")
     sweep = toy(tmp_path, 30, 1, settings={"troubles": tmp_path}, **layout)
     sweep.run("resources.cpus=1")
     wait_for(lambda: len({trial.device for trial in sweep.now().ranked()}) == layout["workers"])

@@ -88,8 +88,11 @@ def test_a_head_and_two_workers(slurm, tmp_path):
     assert not list(tmp_path.rglob("pwned"))
 
 
-def test_a_cancelled_worker_a_requeued_head_and_preemption_of_everything(slurm, tmp_path):
-    sweep = toy(tmp_path, 2, 300, settings={"troubles": tmp_path}, workers=2, cpus=1, gpus=1)
+@pytest.mark.parametrize(
+    "requeue", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["", "and a requeued head"]
+)
+def test_a_cancelled_worker_a_starved_gpu_and_preemption_of_everything(requeue, slurm, tmp_path):
+    sweep = toy(tmp_path, 2, 200, settings={"troubles": tmp_path}, workers=2, cpus=1, gpus=1)
     sweep.run()
     progress(sweep, slurm, jobs=2)
     slurm("scancel", slurm.jobs("worker")[0].id)
@@ -98,14 +101,15 @@ def test_a_cancelled_worker_a_requeued_head_and_preemption_of_everything(slurm, 
     wait_for(
         lambda: time.sleep(1) or re.search(r"GPU \d on n\d is starved: it waits for data", sweep.ask("status").stdout)
     )
-    slurm("scontrol", "requeue", slurm.jobs("head")[0].id)
-    wait_for(lambda: slurm.jobs("head", "PENDING"))
-    progress(sweep, slurm)
+    if requeue:
+        slurm("scontrol", "requeue", slurm.jobs("head")[0].id)
+        wait_for(lambda: slurm.jobs("head", "PENDING"))
+        progress(sweep, slurm)
     slurm("sbatch", "--partition=urgent", "--nodes=3", "--exclusive", "--output=/dev/null", "--wait", "--wrap=true")
     (tmp_path / "hurry").touch()
     finish(sweep, slurm, 2)
-    assert sweep.state().generation >= 4
-    assert repeats(sweep) <= (1 + 2 + 2) * (INTERVAL / PAUSE + 1)
+    assert sweep.state().generation >= 3 + requeue
+    assert repeats(sweep) <= (1 + 2 * requeue + 2) * (INTERVAL / PAUSE + 1)
 
 
 @pytest.mark.slow
@@ -262,12 +266,14 @@ def test_every_gpu_of_the_users_own_job_is_used_however_it_was_asked_for(request
     subprocess.run(["sbatch", "--nodes=2", *request_, f"--wrap={shlex.join(program)}"], check=True, **as_user())
     finish(sweep, slurm, 4)
     assert {trial.device for trial in sweep.state().search} == {
-        f"{node}: cpu, 1 threads, GPU {gpu}" for node in ("n1", "n2") for gpu in (0, 1)
+        f"{node}: cuda, 1 threads, GPU {gpu}" for node in ("n1", "n2") for gpu in (0, 1)
     }
 
 
 @pytest.mark.parametrize(
-    "launcher", [["sbatch", "--wait", "--nodes=1"], ["salloc", "--nodes=2"]], ids=["sbatch", "salloc"]
+    "launcher",
+    [["sbatch", "--wait", "--nodes=1"], pytest.param(["salloc", "--nodes=2"], marks=pytest.mark.slow)],
+    ids=["sbatch", "salloc"],
 )
 def test_inside_the_users_own_job_it_keeps_to_the_allocation(launcher, slurm, tmp_path):
     sweep = light(tmp_path, 3, 3)

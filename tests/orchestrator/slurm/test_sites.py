@@ -50,7 +50,7 @@ def test_a_hidden_partition_wrappers_a_submit_limit_and_defaults_from_the_enviro
     "policy",
     [
         "demands a GPU",
-        "runs one job",
+        pytest.param("runs one job", marks=pytest.mark.slow),
         pytest.param("refuses no GPU", marks=pytest.mark.slow),
         pytest.param("queues one job", marks=pytest.mark.slow),
     ],
@@ -89,7 +89,7 @@ def test_a_limit_that_only_the_queue_shows_is_refused_and_a_thin_default_gets_me
 def test_a_moved_folder_takes_its_jobs_along_and_a_copy_does_not(slurm, tmp_path):
     sweep = light(tmp_path, 1, 1, workers=1, flags={"hold": True})
     sweep.run()
-    copy = shutil.copytree(sweep.dir, tmp_path / "copy")
+    copy = shutil.copytree(sweep.dir, tmp_path / "copy", symlinks=True)
     assert "not running" in command("orchestrator", "cancel", copy).stdout
     assert len(slurm.jobs()) == 1
     sweep.dir = sweep.dir.rename(tmp_path / "moved")
@@ -159,15 +159,17 @@ def test_no_gpu_is_held_while_a_requeued_head_waits(slurm, tmp_path):
     finish(sweep, slurm, 2)
 
 
-def test_the_documented_walk_through_works_and_without_its_profile_fake_gpus_stop_the_sweep(
-    slurm, tmp_path, monkeypatch
-):
+@pytest.mark.parametrize(
+    "mended", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["", "and with it, it runs"]
+)
+def test_without_the_walk_throughs_profile_fake_gpus_stop_the_sweep(mended, slurm, tmp_path, monkeypatch):
     monkeypatch.delenv("ORCHESTRATOR_FAKE_GPUS")
     sweep = Sweep(tmp_path, (ROOT / "search_spaces/xor.yaml").read_text())
     small = "trials=8", "confirm=none", "--wait"
     refusal = sweep.run(*small, "slurm={gpus: 1, workers: 1, flags: {exclude: 'n[2-3]'}}", code=1).stderr
     assert all(words in refusal for words in ("dropping n1", "cannot run a kernel", "download.pytorch.org"))
     assert json.loads(sweep.ask("status", "--json").stdout)["trials"]["failed"] == sweep.state().advances == 0
-    wait_for(lambda: not slurm.jobs())
-    sweep.run(*small, f"slurm.profile={ROOT}/deploy/sites/mini.yaml")
-    finish(sweep, slurm, 8)
+    if mended:
+        wait_for(lambda: not slurm.jobs())
+        sweep.run(*small, f"slurm.profile={ROOT}/deploy/sites/mini.yaml")
+        finish(sweep, slurm, 8)
