@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from orchestrator.search.longer import saved_as
 from orchestrator.search.planner import Planner
 from orchestrator.search.queue import Pack
 from orchestrator.spec.plan import Plan
@@ -45,7 +46,10 @@ def assignment(planner: Planner, pack: Pack, number: int) -> Assignment:
     waits = 2 if case and case.failure and case.failure.cause == "hung" and not case.witnesses else 1
     return Assignment(
         task=plan.spec.trainable,
-        members=[Member(trial.id, plan.settings(trial.params | trial.seeds), latest(folder, trial)) for trial in pack.trials],
+        members=[
+            Member(trial.id, plan.settings(trial.params | trial.seeds), latest(folder, trial), *filter(None, [saved_as(planner.state, trial)]))
+            for trial in pack.trials
+        ],
         epoch=key.epoch,
         step=key.step,
         until=key.until,

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable
 
-from orchestrator.search.race import FEWEST_SEEDS
+from orchestrator.search.race import FEWEST_SEEDS, looks
 from orchestrator.spec.plan import Plan
 from orchestrator.store.state import UNFINISHED, State, Trial
 
 # Confirmation gets what it is likely to need, up to this share.
 _CONFIRM_SHARE = 0.6
 # Where trials can wait, the search's last epochs go to finishing the best of them: this share, or this many trainings.
-_CLOSING_SHARE, _CLOSING = 0.4, 3
+_CLOSING_SHARE, _CLOSING = 0.3, 3
 
 
 def confirmation_reserve(plan: Plan) -> int:
@@ -19,7 +19,7 @@ def confirmation_reserve(plan: Plan) -> int:
     if not (confirm and budget):
         return 0
     compared = 1 + max(1, len(plan.controls))
-    likely = compared * confirm.seeds + (confirm.top - 1) * FEWEST_SEEDS
+    likely = compared * confirm.seeds + (confirm.top - 1) * looks(confirm.seeds)[:2][-1]
     reserve = min(likely, math.floor(budget * _CONFIRM_SHARE))
     return reserve if reserve >= compared * FEWEST_SEEDS else 0
 

@@ -7,6 +7,7 @@ import numpy as np
 from orchestrator.search import gp
 from orchestrator.search.model import Model
 from orchestrator.spec.plan import Plan
+from orchestrator.spec.schema import Spec
 from orchestrator.store.state import State, Trial
 from trainables.protocol import Params
 
@@ -74,14 +75,28 @@ class Estimates:
             chosen.append(int(np.argmax(gains)))
         return [trials[rows[index]] for index in chosen]
 
-    def surely_better(self, trials: list[Trial]) -> Trial | None:
-        """The one whose mean is best, if it is ahead of the first one's by more than the model's doubt."""
+    def likely_better(self, trials: list[Trial]) -> Trial | None:
+        """The one whose mean is best, if scores are plainly noisy and it leads the first by half a deviation."""
+        if np.hypot(self.posterior.scales.luck, self.posterior.scales.noise) < 2 * gp.ROUGHNESS:
+            return None
         leads, deviations = self.posterior.against_first(self.model.inputs(trials))
         best = int(np.argmax(leads))
-        return trials[best] if leads[best] > deviations[best] else None
+        return trials[best] if leads[best] > deviations[best] / 2 else None
+
+
+_fits: dict[State, tuple[Spec, list[tuple], Estimates | None]] = {}
 
 
 def fitted(plan: Plan, state: State) -> Estimates | None:
     """None if there is too little to go by. It depends on the journal alone, and not on the fits before it."""
+    # The choice of the winner and the report ask in turn.
+    results = [(trial.state, trial.epoch, trial.score, trial.rival) for trial in state.search]
+    if not (known := _fits.get(state)) or known[:2] != (plan.spec, results):
+        _fits.clear()
+        known = _fits[state] = plan.spec, results, _fit(plan, state)
+    return known[2]
+
+
+def _fit(plan: Plan, state: State) -> Estimates | None:
     model = Model(plan, state, _TRIALS)
     return Estimates(model, posterior) if len(model.trials) >= _FEWEST and (posterior := model.posterior()) else None

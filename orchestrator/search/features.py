@@ -8,7 +8,7 @@ from trainables.protocol import Params
 _BETWEEN_CHOICES = 0.5
 # Scores further behind the best than this many times the median's distance are all equally bad.
 _HOPELESS = 10
-_KNEE = 10
+_KNEE = 2
 
 
 class Features:

@@ -12,12 +12,13 @@ from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
 
 # The priors of the logs of `Scales`' numbers, as (median, deviation). Scores come standardised.
 _SIGNAL, _LUCK, _NOISE, _GROWTH = (1.0, 0.7), (0.2, 1.0), (0.1, 1.0), (1.0, 0.15)
-_MEMORY, _LUCK_MEMORY = (3.0, 0.7), (3.0, 0.7)
-# Luck below about this share of the signal is more likely a configuration's own, which the model is too smooth to follow.
-_ROUGHNESS = 0.3
-# A length scale's median is this times the root of the number of dimensions, as distances grow so.
-_LENGTH = 0.3, 0.8
-_STEPS = 20
+_MEMORY, _LUCK_MEMORY = (4.0, 0.6), (4.0, 0.6)
+#: Luck below about this is more likely a configuration's own, which the model is too smooth to follow.
+ROUGHNESS = 0.25
+# A length scale's median grows with the dimensions: in many, few trials can show only what is smooth.
+_LENGTH_PER_DIMENSION, _LENGTHS, _LENGTH_DEVIATION = 0.13, (0.3, 2.5), 0.55
+# Evaluations of the loss in a fit that starts from the last one. A first fit gets three times as many.
+_STEPS = 10
 _JITTER = 1e-6
 
 
@@ -49,15 +50,15 @@ class Scales:
         self.signal, self.luck, self.noise, self.memory, self.luck_memory, self.growth = np.exp(self.logs[:6])
         self.lengths = np.exp(self.logs[6:])[self.groups]
         #: The share of a trial's luck that counts for its configuration.
-        self.credit = 1 / (1 + (self.luck / (_ROUGHNESS * self.signal)) ** 2)
+        self.credit = 1 / (1 + (self.luck / ROUGHNESS) ** 2)
 
     def amplitude(self, times: np.ndarray) -> np.ndarray:
         return self.signal * self.growth**times
 
     def explained(self, time: float) -> float:
-        """The share of the variance of configurations' means at full length that one score at this time accounts for."""
-        signal = float(self.amplitude(np.array(time))) ** 2
-        return float(_matern(np.array(abs(time) / self.memory))) ** 2 * signal / (signal + self.luck**2 + self.noise**2)
+        """How much one score at this time says of its configuration's mean at full length, from 0 to 1."""
+        reliable = max(0.0, 1 - self.luck**2 - self.noise**2)
+        return float(reliable * _matern(np.array(abs(time) / self.memory))) ** 2
 
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         first, second = first / self.lengths, second / self.lengths
@@ -86,7 +87,7 @@ def _matern(distances: np.ndarray) -> np.ndarray:
 
 def _priors(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = len(set(groups.tolist()))
-    lengths = [(_LENGTH[0] * count**0.5, _LENGTH[1])] * count
+    lengths = [(np.clip(_LENGTH_PER_DIMENSION * count, *_LENGTHS), _LENGTH_DEVIATION)] * count
     medians, deviations = np.array([_SIGNAL, _LUCK, _NOISE, _MEMORY, _LUCK_MEMORY, _GROWTH, *lengths]).T
     return np.log(medians), deviations
 
@@ -94,11 +95,12 @@ def _priors(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def loss(logs: np.ndarray, groups: np.ndarray, inputs: Inputs, scores: np.ndarray) -> tuple[float, np.ndarray]:
     """The negative log posterior of the scales, and its gradient."""
     scales, (points, times, trials) = Scales(groups, logs), inputs
-    distances, gaps = scales.distances(points, points), np.abs(times[:, None] - times) / scales.memory
-    in_time, amplitudes = _matern(gaps), scales.amplitude(times)
+    distances, (distinct, places) = scales.distances(points, points), np.unique(times, return_inverse=True)
+    gaps = np.abs(distinct[:, None] - times) / scales.memory
+    in_time, amplitudes = _matern(gaps)[places], scales.amplitude(times)
     decay = np.exp(-distances) * np.outer(amplitudes, amplitudes) * in_time
     signal, pairs = decay * (1 + distances), np.nonzero(trials[:, None] == trials)
-    luck_gaps = gaps[pairs] * scales.memory / scales.luck_memory
+    luck_gaps = np.abs(times[pairs[0]] - times[pairs[1]]) / scales.luck_memory
     luck, smooth = scales.luck**2 * _matern(luck_gaps), signal + in_time
     covariance = smooth + (scales.noise**2 + _JITTER) * np.eye(len(scores))
     covariance[pairs] += luck
@@ -112,7 +114,7 @@ def loss(logs: np.ndarray, groups: np.ndarray, inputs: Inputs, scores: np.ndarra
         by_score.sum(),
         slope[pairs] @ luck,
         scales.noise**2 * np.trace(slope),
-        np.vdot(slope, smooth * gaps**2 / (1 + gaps)) / 2,
+        np.vdot(slope, smooth * (gaps**2 / (1 + gaps))[places]) / 2,
         slope[pairs] @ (luck * luck_gaps**2 / (1 + luck_gaps)) / 2,
         by_score @ times,
         *np.bincount(groups, by_feature),

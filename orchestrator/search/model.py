@@ -16,7 +16,7 @@ from orchestrator.store.state import UNFINISHED, State, Trial
 FEWEST = 4
 # The cost grows with the cube of the scores. So only this many trials are modelled, and fewer scores set the scales.
 _TRIALS, _FITTED_SCORES = 300, 256
-# The scales are fitted again each time that the scores have grown by this factor.
+# The scales are fitted again each time that the scores have grown by this factor; later, when they have doubled.
 _REFIT = 1.3
 
 
@@ -85,7 +85,7 @@ class Model:
         inputs = self.inputs(self.trials).take(np.repeat(np.arange(len(counts)), counts))._replace(times=times)
         self.warp = Warp(scores)
         warped = self.warp(scores)
-        if self._scales is None or self.noted >= self._fitted_at * _REFIT:
+        if self._scales is None or self.noted >= self._fitted_at * (_REFIT if self.noted < _FITTED_SCORES else 2):
             some = self._chosen(len(counts) * _FITTED_SCORES // len(scores))
             rows = np.flatnonzero(np.isin(inputs.trials, [trial.number for trial in some]))
             self._scales = gp.fit(self.features.groups, inputs.take(rows), warped[rows], self._scales)

@@ -34,6 +34,8 @@ ROUNDS = 4
 HOPELESS_TASK, HOPELESS_CODE = 8, 4
 # The sweep stops at a run of failures that is less likely than this, given the share that failed before it.
 IMPROBABLE = 1e-4
+# Trainables that allow packs this large train them as one model.
+STACK = 16
 HERE = Place("local")
 log = logging.getLogger(__name__)
 
@@ -229,8 +231,8 @@ class Planner:
 
     def _promote(self) -> None:
         spec, traits = self.plan.spec, self.plan.traits
-        # A stack takes no longer than one trial. Other trials go on one to a slot, so that each result can spare the next.
-        room = self.slots * (spec.pack or (traits.max_pack if traits.stacked else 1))
+        # A stack takes little longer than one trial. Other trials go on one to a slot, so that each result can spare the next.
+        room = self.slots * (spec.pack or (traits.max_pack if traits.max_pack >= STACK else 1))
         busy = self.waiting + sum(len(pack.trials) for pack in self.running)
         promoted, lost = self.auto.review(not self.undrawn(), room - busy)
         for trial in promoted:

@@ -10,7 +10,9 @@ from orchestrator.store.state import Trial
 
 # Standard deviations above the mean.
 _OPTIMISM = 2.0
-_SPREAD, _NEAR, _KEPT = 256, 256, 192
+# Candidates: spread over the space, and near the leaders. The best of them make a shortlist.
+_SPREAD, _NEAR, _SHORTLIST = 256, 256, 64
+_PENDING = 128
 _LEADERS = 6
 
 
@@ -20,28 +22,42 @@ def propose(model: Model, pending: list[Trial], count: int, seed: int) -> Iterat
     assert posterior
     tried = np.array([model.units(trial) for trial in model.trials])
     leaders = tried[np.argsort(-posterior.mean(gp.at(features.of(tried))))[:_LEADERS]]
-    units = np.vstack([source.random((_SPREAD + 2 * count, tried.shape[1])), _near(leaders, _NEAR + 2 * count, source)])
+    units = np.vstack([source.random((_SPREAD + count, tried.shape[1])), _near(leaders, _NEAR + count, source)])
     points = features.of(features.snapped(units))
     # Means are cheap, so they alone guide a second step, which climbs further in many dimensions.
     finer = _near(units[np.argsort(-posterior.mean(gp.at(points)))[:_LEADERS]], _NEAR // 2, source)
-    waiting = np.array([one for one in map(model.units, pending[-256:]) if one]).reshape(-1, tried.shape[1])
-    units = np.vstack([units, finer])
-    points = np.vstack([points, features.of(features.snapped(finer)), features.of(waiting)])
+    units, points = np.vstack([units, finer]), np.vstack([points, features.of(features.snapped(finer))])
+    # A finite space gives the same points many times over.
+    points, rows = np.unique(points, axis=0, return_index=True)
+    units, means = units[rows], posterior.mean(gp.at(points))
+
     # A new trial settles the doubt only about the epochs that it is likely to reach.
-    means, early = posterior.mean(gp.at(points)), gp.at(points, model.typical_time)
-    _, variances, loadings = posterior.predict(early)
-    scales = posterior.scales
-    optimism = _OPTIMISM * scales.signal / scales.amplitude(early.times[:1])[0]
-    added = np.zeros((len(waiting) + min(len(units), 2 * count + 8), len(points)))
-    for step in range(len(added)):
-        row = len(units) + step
-        if step >= len(waiting):
-            row = int(np.argmax((means + optimism * np.sqrt(np.maximum(variances, 0)))[: len(units)]))
-            yield units[row]
-        # A point that is pending, or has just been chosen, takes away doubt around it and leaves the mean.
-        shared = posterior.between(early, loadings, np.array([row]))[0] - added[:step, row] @ added[:step]
-        added[step] = shared / np.sqrt(max(variances[row], 0) + scales.luck**2 + scales.noise**2)
-        variances, means[row] = variances - added[step] ** 2, -np.inf
+    time, scales = model.typical_time, posterior.scales
+    optimism = _OPTIMISM / scales.growth**time
+    _, variances, loadings = posterior.predict(gp.at(points, time))
+    waiting = np.array([one for one in map(model.units, pending[-_PENDING:]) if one]).reshape(-1, tried.shape[1])
+    rows = np.argsort(-means - optimism * np.sqrt(variances))[: _SHORTLIST + 3 * count + 2 * len(waiting)]
+    loadings = np.hstack([loadings[:, rows], posterior.predict(gp.at(features.of(waiting), time))[2]])
+    inputs = gp.at(np.vstack([points[rows], features.of(waiting)]), time)
+    covariance = posterior.between(inputs, loadings, np.arange(len(inputs.times)))
+    for row in _in_turn(means[rows], covariance, optimism, scales.luck**2 + scales.noise**2):
+        yield units[rows[row]]
+
+
+def _in_turn(means: np.ndarray, covariance: np.ndarray, optimism: float, noise: float) -> Iterator[int]:
+    """The rows of `means` by their upper bounds. The covariance has further rows, for the trials that are pending.
+
+    A point that is pending, or has just been chosen, takes away doubt around it and leaves the mean.
+    """
+    variances, settled, count = np.diag(covariance), np.zeros_like(covariance), len(means)
+    for step in range(len(covariance)):
+        if (row := count + step) >= len(covariance):
+            row = int(np.argmax(means + optimism * np.sqrt(np.maximum(variances[:count], 0))))
+            means[row] = -np.inf
+            yield row
+        shared = covariance[row] - settled[:step, row] @ settled[:step]
+        settled[step] = shared / np.sqrt(max(variances[row], 0) + noise)
+        variances = variances - settled[step] ** 2
 
 
 def _near(centres: np.ndarray, count: int, source: np.random.Generator) -> np.ndarray:

@@ -18,8 +18,8 @@ from orchestrator.store.events import TrialState
 from orchestrator.store.state import UNFINISHED, Trial
 
 _OPTIMISM = 1.0
-# The greatest share that passes a rung, without and with a budget.
-_MOST_KEPT, _MOST_KEPT_ON_BUDGET = 0.9, 0.4
+# The greatest share that passes a rung. A budget of fewer full trainings than `_AMPLE` lowers it in proportion.
+_MOST_KEPT, _AMPLE = 0.9, 100
 # A trial this many deviations behind the leader has lost.
 _LOST = 2.5
 # Once no more trials will be drawn, one goes on if it is expected to add this much to the leader for a full training.
@@ -88,14 +88,16 @@ class AutoPruner:
         posterior, pruner = self.model.posterior(), self.plan.spec.pruner
         assert posterior and pruner
         unexplained = 1 - posterior.scales.explained(self.model.time(trial, trial.epoch))
-        return max(1 / pruner.factor, min(unexplained, _MOST_KEPT_ON_BUDGET if self.plan.spec.budget else _MOST_KEPT))
+        most = _MOST_KEPT * min(1, (self.plan.spec.budget or _AMPLE) / _AMPLE)
+        return max(1 / pruner.factor, min(unexplained, most))
 
     def _has_room(self, trial: Trial) -> bool:
         return self.passed[trial.epoch] + 0.5 <= self._kept(trial) * self.reached[trial.epoch]
 
     def _is_worthwhile(self, trial: Trial, outlook: Outlook) -> bool:
-        # What is left of a budget has no better use.
-        price = _WORTHWHILE * (0.1 if self.plan.spec.budget else 1)
+        # Where the budget has ended the search, what is left of it has no better use.
+        cut_short = self.plan.spec.budget and len(self.model.state.search) < (self.plan.total or math.inf)
+        price = _WORTHWHILE * (0.1 if cut_short else 1)
         return outlook.gain >= price * self.budget.rest(trial) / self.plan.full_length
 
     def review(self, closing: bool, room: int) -> tuple[list[Trial], list[Trial]]:

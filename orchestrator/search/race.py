@@ -19,9 +19,13 @@ FALSE_CLAIMS = 0.025
 # The share of that chance which goes to the looks before the last. Most is kept, so that a full race loses little power.
 _EARLY_SHARE = 0.3
 # A question is closed once more seeds are less likely than this to change its answer.
-_TO_OVERTAKE, _TO_BE_CLAIMED = 0.15, 0.05
+_TO_OVERTAKE, _TO_BE_CLAIMED = 0.15, 0.03
 # The verdict is on test and the race on validation, so a race stops for a gain only with this much to spare.
 _TO_SPARE = 1.15
+# Contenders that all the seeds would leave closer than this many standard errors have tied.
+_TIE = 0.5
+# Neighbouring pairs share a contender, so only this share of the field's degrees of freedom counts for a pair.
+_BORROWED = 0.5
 
 
 def looks(seeds: int) -> list[int]:
@@ -58,11 +62,7 @@ def noise_of(found: list[float], field: Noise) -> Noise:
     With skewed scores, a run of seeds that misses the rare bad ones has both a high mean and a small deviation.
     """
     own = statistics.stdev(found)
-    # Neighbouring pairs share a contender, so the field has fewer degrees of freedom than it counts.
     return Noise(max(own, field.deviation), len(found) - 1 + _BORROWED * max(0, field.freedom - len(found) + 1))
-
-
-_BORROWED = 0.5
 
 
 def margin(noise: Noise, count: int, seeds: int, choices: int) -> float:
@@ -79,13 +79,9 @@ def _chance_to_exceed(found: list[float], noise: Noise, seeds: int, bar: float) 
 
 
 def could_overtake(challenger: Scores, leader: Scores, field: Noise, seeds: int) -> bool:
-    """By more than half the standard error that all `seeds` would leave: a closer finish is a tie."""
     found = differences(challenger, leader)
     noise = noise_of(found, field)
     return _chance_to_exceed(found, noise, seeds, _TIE * noise.deviation / math.sqrt(seeds)) > _TO_OVERTAKE
-
-
-_TIE = 0.5
 
 
 def is_open(leader: Scores, rival: Scores, field: Noise, seeds: int, choices: int) -> bool:

@@ -53,13 +53,13 @@ class Shortlist:
 
     @cached_property
     def unconfirmed(self) -> tuple[Trial, Interval | None]:
-        """The top score; or, with its estimated mean, a trial that the model is fairly sure is better."""
+        """The top score; or, with its estimated mean, a trial that the model finds likely to be better."""
         top = self.ranked[0]
         estimates = self.estimates if top.seeds and len(self.with_weights) > 1 else None
         if not (estimates and estimates.model.units(top)):
             return top, None
         others = [trial for trial in self.with_weights if trial is not top and estimates.model.units(trial)]
-        if not (better := estimates.surely_better([top, *others])):
+        if not (better := estimates.likely_better([top, *others])):
             return top, None
         (mean,), (deviation,) = estimates.estimate([better.params])
         return better, Interval(mean=mean, low=mean - 1.96 * deviation, high=mean + 1.96 * deviation)

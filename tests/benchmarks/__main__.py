@@ -21,6 +21,7 @@ BENCHMARKS = {
     "loader": "loading:loader",
     "million": "loading:million",
     "search": "search:efficiency",
+    "report": "report:large",
     "slurm": "slurm:latency",
 }
 
