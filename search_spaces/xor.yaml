@@ -1,7 +1,6 @@
 # XOR from its four corners (§3.1): all five penalty variants, in seconds on any machine.
 trainable: xor
 trials: 256
-budget: 280
 space:
   penalty: [none, decay, sgm, uniform, weighted]
   lambda1: {low: 1e-5, high: 1, log: true}
@@ -17,4 +16,4 @@ include:
   - {penalty: none}
   - {penalty: uniform, lambda1: 0.1, lambda2: 0.1}  # the paper's setting
 # One seed says little here, and fresh seeds that all candidates share say much more: so many are raced.
-confirm: {top: 10, seeds: 20}
+confirm: {top: 12, seeds: 20}

@@ -58,7 +58,7 @@ class Scales:
     def explained(self, time: float) -> float:
         """How much one score at this time says of its configuration's mean at full length, from 0 to 1."""
         reliable = max(0.0, 1 - self.luck**2 - self.noise**2)
-        return float(reliable * _matern(np.array(abs(time) / self.memory))) ** 2
+        return reliable * float(_matern(np.array(abs(time) / self.memory))) ** 2
 
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         first, second = first / self.lengths, second / self.lengths

@@ -19,7 +19,7 @@ from orchestrator.store.state import UNFINISHED, Trial
 
 _OPTIMISM = 1.0
 # The greatest share that passes a rung. A budget of fewer full trainings than `_AMPLE` lowers it in proportion.
-_MOST_KEPT, _AMPLE = 0.9, 100
+_MOST_KEPT, _AMPLE = 0.7, 60
 # A trial this many deviations behind the leader has lost.
 _LOST = 2.5
 # Once no more trials will be drawn, one goes on if it is expected to add this much to the leader for a full training.
