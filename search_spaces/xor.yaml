@@ -15,4 +15,5 @@ settings:
 include:
   - {penalty: none}
   - {penalty: uniform, lambda1: 0.1, lambda2: 0.1}  # the paper's setting
-confirm: {top: 3, seeds: 20}
+# One seed says little here, and fresh seeds that all candidates share say much more: so many are raced.
+confirm: {top: 12, seeds: 20}
