@@ -20,21 +20,24 @@ BENCHMARKS = {
     "resnet": "training:resnet",
     "loader": "loading:loader",
     "million": "loading:million",
-    "search": "search:efficiency",
     "report": "report:large",
     "slurm": "slurm:latency",
 }
+# These count epochs, and so need no quiet machine. With the peers they take days, so they run only when named.
+SEARCH = {name: f"search:{name}" for name in ("regret", "baseline", "xor", "winners_cut", "imagenet", "race", "widening", "cost")}
 
 parser = argparse.ArgumentParser(prog="./run benchmark", description=__doc__)
-parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(BENCHMARKS)}")
+parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(BENCHMARKS)}. Also: {', '.join(SEARCH)}")
 parser.add_argument("--data", type=Path, default=os.environ.get("ORCHESTRATOR_TEST_DATA"), help="the real data sets")
 parser.add_argument("--curves", type=Path, default=ROOT / "sweeps/curves", help="where recorded curves are kept")
-parser.add_argument("--write", action="store_true", help="put the tables into docs/speed.md")
+parser.add_argument("--seeds", type=int, default=2, help="search seeds for each task of LCBench and TaskSet")
+parser.add_argument("--kept", action="store_true", help="show the runs of search's peers that are kept, and make no more")
+parser.add_argument("--write", action="store_true", help="put the tables into docs/speed.md and docs/search.md")
 arguments = parser.parse_args()
 os.environ.update(QUIET_MLFLOW)
 
 for name in arguments.names or BENCHMARKS:
-    module, function = BENCHMARKS[name].split(":")
+    module, function = (BENCHMARKS | SEARCH)[name].split(":")
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         os.environ["ORCHESTRATOR_CACHE"] = f"{scratch}/cache"
         lines = []
@@ -44,6 +47,6 @@ for name in arguments.names or BENCHMARKS:
             lines += new
     print()
     if arguments.write:
-        page, table = ROOT / "docs/speed.md", "\n".join(lines)
+        page, table = ROOT / ("docs/search.md" if name in SEARCH else "docs/speed.md"), "\n".join(lines)
         section = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
         page.write_text(section.sub(rf"\1{table}\n\2", page.read_text()))

@@ -75,11 +75,18 @@ class LCBench(Problem):
     def curve(self, params):
         return self._predict([[epoch, *(params[name] for name in self.space)] for epoch in range(2, 53)])
 
-    @functools.cached_property
-    def _finals(self):
+    def _sample(self):
         source = random.Random(0)
         dimensions = [Dimension(Range(**given), name in self.integers) for name, given in self.space.items()]
-        return self._predict([[52, *(one.from_unit(source.random()) for one in dimensions)] for _ in range(20_000)])
+        return [[one.from_unit(source.random()) for one in dimensions] for _ in range(20_000)]
+
+    @functools.cached_property
+    def _finals(self):
+        return self._predict([[52, *point] for point in self._sample()])
+
+    @property
+    def best_params(self):
+        return dict(zip(self.space, self._sample()[self._finals.argmax()], strict=True))
 
     best = functools.cached_property(lambda self: self._finals.max())
     median = functools.cached_property(lambda self: np.median(self._finals))
@@ -103,6 +110,18 @@ class TaskSet(Problem):
     def curve(self, params):
         offsets = (self.points - np.log([params[name] for name in self.space])) / self.widths
         return self.curves[np.argmin((offsets**2).sum(1))]
+
+
+class Sphere(Problem):
+    """Costs next to nothing, so that the planner can be timed."""
+
+    epochs, best = 10, 0.0
+
+    def __init__(self, dimensions):
+        self.space, self.median = {f"x{index}": {"low": -1, "high": 2} for index in range(dimensions)}, -dimensions
+
+    def curve(self, params):
+        return -sum(params[name] ** 2 for name in self.space) - 1 / np.arange(1, self.epochs + 1)
 
 
 def public(data):

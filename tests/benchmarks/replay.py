@@ -27,12 +27,12 @@ def plan_for(problem, kind="task", **spec):
     )
 
 
-def penalty_plan(name, max_pack, **changes):
+def penalty_plan(name, max_pack, kind="task", **changes):
     """A shipped spec, without the data that loading it would check."""
     spec = Document(SHIPPED / f"{name}.yaml").root | {"name": name, "slurm": None} | changes
     free = ["penalty", *LAMBDAS, "weights_seed", *(["seed"] if name == "xor" else [])]
     defaults = {"penalty": "uniform", "weights_seed": None} | dict.fromkeys(LAMBDAS, 1e-4)
-    traits = Traits("task", "score", True, defaults, free=free, stacked=name == "xor", max_pack=max_pack, **PENALTY_TRAITS)
+    traits = Traits(kind, "score", True, defaults, free=free, stacked=name == "xor", max_pack=max_pack, **PENALTY_TRAITS)
     return Plan(spec=Spec(**spec), traits=traits)
 
 

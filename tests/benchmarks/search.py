@@ -1,162 +1,226 @@
-"""Search efficiency: whole learning curves are recorded once on a grid, then replayed under many search seeds."""
+"""How good a winner the search finds for its epochs, beside its peers. Each function gives a table of docs/search.md.
 
-import itertools
-import math
+Runs are kept in the `--curves` folder, so a benchmark that is stopped goes on where it was. To compare with an
+earlier release, run `baseline` with that release first on the path and this folder in place of its own.
+"""
+
+import functools
+import json
 import statistics
 import tempfile
-from collections import defaultdict
+import time
 from pathlib import Path
 
 import numpy as np
-import optuna
 
-from tests.support.inline import drive, open_planner, scripted
-from tests.support.sweeps import Sweep
-from trainables.settings import LAMBDAS_USED
+from orchestrator.search.intervals import mean_and_margin
+from orchestrator.spec.changes import SHIPPED
+from orchestrator.spec.document import Document
+from tests.benchmarks import curves
+from tests.benchmarks.replay import Replay, leaders, penalty_plan, plan_for
 
-EPOCHS, LOW, HIGH = 12, 1e-6, 1.0
-SEARCH_SEEDS = 40
-MOST_TRIALS = 200
-VARIANTS = ["none", "decay", "sgm", "uniform"]
+#: Whether noise is added, and the slots.
+CONDITIONS = (False, 1), (True, 1), (False, 8), (True, 8)
+BEFORE = "before"
 
 
-def recordings(data):
-    """Name: the spec, the grid's points per λ, and how far below the best still counts as reaching it."""
-    xor = {"trainable": "xor", "space": {"seed": {"low": 0, "high": 19}}}
-    omniglot = {"data": f"{data}/omniglot", "filters": 16, "augment": 0, "lr": 1e-2, "validation_alphabets": 8}
+def spread(values, form=".2f"):
+    mean, margin = mean_and_margin([float(value) for value in values])
+    return f"{mean:{form}} ± {margin:{form}}"
+
+
+class Runs:
+    """Results by (searcher, problem, noisy, slots, seed)."""
+
+    def __init__(self, options):
+        self.path = options.curves / "runs.jsonl"
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        lines = self.path.read_text().splitlines() if self.path.exists() else []
+        self.known = {tuple(key): result for key, result, _ in map(json.loads, lines)}
+
+    def get(self, key, run):
+        if key not in self.known and run:
+            started = time.process_time()
+            self.known[key] = json.loads(json.dumps(run()))
+            with self.path.open("a") as file:
+                print(json.dumps([key, self.known[key], time.process_time() - started]), file=file)
+        return self.known.get(key)
+
+
+def _cases(options):
+    """By set and condition: each problem under each seed, with the seed that its searchers get."""
+    sets = curves.public(options.data)
+    everything = [problem for problems in sets.values() for problem in problems]
     return {
-        "XOR": (xor | {"settings": {"steps_per_epoch": 80}}, 13, 0.005),
-        "XOR, 100 units, cosine": (
-            xor | {"settings": {"steps_per_epoch": 40, "hidden": 100, "lr": 0.03, "schedule": "cosine"}},
-            13,
-            0.005,
-        ),
-        "Omniglot, 16 filters": ({"trainable": "omniglot", "space": {}, "settings": omniglot}, 7, 0.01),
+        (name, noisy, slots): [
+            (problem, (problem.name, noisy, slots, seed), 1000 * seed + everything.index(problem))
+            for seed in range(options.seeds)
+            for problem in problems
+        ]
+        for name, problems in sets.items()
+        for noisy, slots in CONDITIONS
     }
 
 
-class Curves:
-    """The mean validation curve over seeds at each grid point. Other points are interpolated."""
-
-    def __init__(self, home, spec, points, tolerance):
-        grid = {"low": LOW, "high": HIGH, "log": True, "points": points}
-        space = spec["space"] | {"penalty": VARIANTS, "lambda1": grid, "lambda2": grid}
-        home.mkdir(parents=True, exist_ok=True)
-        sweep = Sweep(
-            home,
-            spec
-            | {"sampler": "grid", "pruner": "none", "space": space, "settings": spec["settings"] | {"epochs": EPOCHS}},
-        )
-        if not sweep.state().verdict:
-            sweep.run(timeout=7200)
-        self.points, runs = points, defaultdict(list)
-        for trial in sweep.state().search:
-            runs[self.key(trial.params)].append([metrics["validation/accuracy"] for _, _, metrics in trial.history])
-        self.curves = {
-            key: [statistics.fmean(epoch) for epoch in zip(*found, strict=True)] for key, found in runs.items()
-        }
-        self.target = max(curve[-1] for curve in self.curves.values()) - tolerance
-
-    def _places(self, params):
-        names = LAMBDAS_USED[params["penalty"]]
-        return [math.log(params[name] / LOW) / math.log(HIGH / LOW) * (self.points - 1) for name in names]
-
-    def key(self, params):
-        return params["penalty"], *map(round, self._places(params))
-
-    def of(self, params):
-        sides = []
-        for place in self._places(params):
-            below = min(int(place), self.points - 2)
-            sides.append([(below, below + 1 - place), (below + 1, place - below)])
-        return sum(
-            math.prod(weight for _, weight in corner)
-            * np.array(self.curves[params["penalty"], *(n for n, _ in corner)])
-            for corner in itertools.product(*sides)
-        ).tolist()
+def _on_budget(problem, noisy, slots, seed, kind):
+    plans = {budget: plan_for(problem, kind, budget=budget, seed=seed) for budget in (5, 10)}
+    return {budget: problem.regret(Replay(problem, noisy, slots).finish(plan).verdict.params) for budget, plan in plans.items()}
 
 
-def _stock(curves, sampler, pruner):
-    """Epochs until a trial that is good enough has been trained in full."""
-    study, spent = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner), 0
-    for _ in range(MOST_TRIALS):
-        trial = study.ask()
-        for name in LAMBDAS_USED[trial.suggest_categorical("penalty", VARIANTS)]:
-            trial.suggest_float(name, LOW, HIGH, log=True)
-        for epoch, score in enumerate(curves.of(trial.params), 1):
-            spent += 1
-            trial.report(score, epoch)
-            if epoch < EPOCHS and trial.should_prune():
-                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-                break
-        else:
-            study.tell(trial, score)
-            if score >= curves.target:
-                break
-    return spent
+def _anytime(problem, noisy, slots, seed, costs=(5, 10)):
+    return leaders(problem, noisy, slots, plan_for(problem, trials=1000, seed=seed), costs)
 
 
-def _ours(curves, seed, options, to_the_end=False):
-    space = {"penalty": VARIANTS} | {name: {"low": LOW, "high": HIGH, "log": True} for name in ("lambda1", "lambda2")}
-    spec = {
-        "trainable": "xor",
-        "seed": seed,
-        "trials": MOST_TRIALS,
-        "pack": 1,
-        "space": space,
-        "settings": {"epochs": EPOCHS},
+def regret(_, options):
+    from tests.benchmarks.search_peers import PEERS, peer
+
+    runs, cases = Runs(options), _cases(options)
+    searchers = {
+        "Ours, on that `budget`": (functools.partial(_on_budget, kind="task"), (5, 10)),
+        "Ours, on that `budget`, as a function": (functools.partial(_on_budget, kind="function"), (5, 10)),
+        "Ours, stopped at that cost": (_anytime, (5, 10)),
+        BEFORE: (None, (10, 20)),
+        **{name: (None if options.kept else functools.partial(peer, name, costs=(5, 10, 15, 20, 30)), (15, 30)) for name in PEERS},
     }
+    for name in dict.fromkeys(name for name, _, _ in cases):
+        yield name, "Cost", *(f"{'Noisy' if noisy else 'Clean'}, {slots} slot{'s' * (slots > 1)}" for noisy, slots in CONDITIONS)
+        for label, (search, costs) in searchers.items():
+            found = [
+                [
+                    runs.get((label, *key), search and functools.partial(search, problem, noisy, slots, seed))
+                    for problem, key, seed in cases[name, noisy, slots]
+                ]
+                for noisy, slots in CONDITIONS
+            ]
+            for cost in map(str, costs):
+                columns = [[run[cost] for run in column if run and cost in run] for column in found]
+                if any(len(column) > 1 for column in columns):
+                    yield label, cost, *(f"{spread(one)} ({len(one)})" if len(one) > 1 else "" for one in columns)
+
+
+def baseline(_, options):
+    """Keep the runs of the release that is first on the path, for `regret` to show."""
+    runs = Runs(options)
+    for (_, noisy, slots), cases in _cases(options).items():
+        for problem, key, seed in cases:
+            runs.get((BEFORE, *key), functools.partial(_anytime, problem, noisy, slots, seed, (5, 10, 15, 20, 30)))
+    return ()
+
+
+def _trained(spec):
+    from tests.support.inline import drive, open_planner
+
     with tempfile.TemporaryDirectory(dir="/dev/shm") as home:
-        planner = open_planner(Path(home), spec | options)
-        train = scripted(planner, lambda settings, epoch: curves.of(settings)[-1 if epoch == "test" else epoch - 1])
-        while drive(planner, train, packs=1):
-            if not to_the_end and any(trial.score >= curves.target for trial in planner.state.ranked()[:1]):
-                break
+        drive(planner := open_planner(Path(home), spec), slots=2)
     return planner.state
 
 
-def _spent(state):
-    return sum(trial.epoch for trial in state.search)
+def xor(_, options):
+    """xor.yaml for real under 20 seeds. Each winner is trained again on 200 others."""
+    spec, runs = Document(SHIPPED / "xor.yaml").root, Runs(options)
+
+    def accuracy(params):
+        again = {"trainable": "xor", "sampler": "grid", "pruner": "none", "space": {"seed": {"low": 1000, "high": 1199}}}
+        return statistics.fmean(trial.score for trial in _trained(again | {"settings": spec["settings"] | params}).search)
+
+    def sweep(seed):
+        state = _trained(spec | {"seed": seed})
+        epochs = sum(trial.epoch for trial in state.trials.values())
+        return accuracy(state.verdict.params), epochs, state.verdict.params
+
+    none = runs.get(("xor", "none"), lambda: accuracy({"penalty": "none"}))
+    best = runs.get(("xor", "best"), lambda: accuracy({"penalty": "uniform", "lambda1": 1e-4, "lambda2": 1e-3}))
+    scores, epochs, _ = zip(*(runs.get(("xor", seed), functools.partial(sweep, seed)) for seed in range(20)), strict=True)
+    yield "No penalty", "Best known", "Share of the gain kept", "Epochs", "Most epochs"
+    kept = [(score - none) / (best - none) for score in scores]
+    yield f"{none:.1%}", f"{best:.1%}", spread(kept, ".0%"), spread(epochs, ".0f"), max(epochs)
 
 
-def _winner_lost(curves, seed, grace):
-    """Whether pruning cost a 32-trial search more than the tolerance."""
-    state = _ours(curves, seed, {"trials": 32, "sampler": "random", "pruner": {"grace": grace}}, to_the_end=True)
-    tolerance = max(curve[-1] for curve in curves.curves.values()) - curves.target
-    return max(curves.of(trial.params)[-1] for trial in state.search) - state.ranked()[0].score > tolerance
+def _recorded(options):
+    return {name: grid() for name, grid in curves.grids(options.data, options.curves).items() if name != "xor.yaml"}
 
 
-def efficiency(_, options):
-    found = {
-        name: Curves(options.curves / name.replace(", ", "-").replace(" ", "-"), *recording)
-        for name, recording in recordings(options.data).items()
-    }
-    samplers, pruners = optuna.samplers, optuna.pruners
-    searches = {
-        "Random, full length": lambda curves, seed: _stock(curves, samplers.RandomSampler(seed), pruners.NopPruner()),
-        "Stock TPE and ASHA": lambda curves, seed: _stock(
-            curves, samplers.TPESampler(seed=seed), pruners.SuccessiveHalvingPruner(3, 3)
-        ),
-        "Ours": lambda curves, seed: _spent(_ours(curves, seed, {})),
-        "Ours, packs of 8": lambda curves, seed: _spent(_ours(curves, seed, {"pack": 8})),
-        "Ours with `sampler: qmc`": lambda curves, seed: _spent(_ours(curves, seed, {"sampler": "qmc"})),
-    }
-    yield "Mean epochs to reach the best", *found
-    for name, search in searches.items():
-        spent = [[search(curves, seed) for seed in range(SEARCH_SEEDS)] for curves in found.values()]
-        yield (
-            name,
-            *(
-                f"{statistics.fmean(runs):.0f} ± {1.96 * statistics.stdev(runs) / len(runs) ** 0.5:.0f}"
-                for runs in spent
-            ),
-        )
-    for grace in (1, 2, 3, 4):
-        lost = (
-            statistics.fmean(_winner_lost(curves, seed, grace) for seed in range(SEARCH_SEEDS))
-            for curves in found.values()
-        )
-        yield (
-            f"Searches whose winner is cut, with a grace of {grace} in {EPOCHS} epochs",
-            *(f"{share:.0%}" for share in lost),
-        )
+def winners_cut(_, options):
+    """How often pruning costs a search of 32 random trials more than half a point, or a point on Omniglot."""
+    grids = _recorded(options)
+    yield "Winners cut, and epochs", *grids
+    for label, pruner, kind in ("`asha`", "asha", "task"), ("`auto`", "auto", "task"), ("`auto`, as a function", "auto", "function"):
+        cells = []
+        for name, grid in grids.items():
+            space = {"penalty": grid.variants} | dict.fromkeys(("lambda1", "lambda2"), curves.log_range(grid.low, 1))
+            spec = {"space": space, "settings": {"epochs": grid.epochs}, "include": [], "confirm": None, "pruner": pruner}
+            cut, spent = 0, []
+            for seed in range(40):
+                replay = Replay(grid, False)
+                state = replay.finish(penalty_plan("omniglot", 1, kind, **spec, trials=32, sampler="random", seed=seed))
+                lost = max(grid.curve(trial.params)[-1] for trial in state.search) - state.ranked()[0].score
+                cut += lost > (0.01 if name == "Omniglot" else 0.005)
+                spent.append(replay.spent)
+            cells.append(f"{cut} of 40; {spread(spent, '.0f')}")
+        yield label, *cells
+
+
+def imagenet(_, options):
+    """imagenet.yaml on 8 slots, with the recorded curves stretched to its 90 epochs."""
+    yield "Curves", "Noise of a seed", "Winner below the best, in points", "Epochs", "Of them, confirmation", "Gain claimed"
+    for name, grid in _recorded(options).items():
+        for noise in (0.003, 0.01):
+            problem, rows = curves.Stretched(grid, 90, noise), []
+            strengths = np.logspace(-6, -2, 25)
+            points = ({"penalty": "uniform", "lambda1": first, "lambda2": second} for first in strengths for second in strengths)
+            best = max(problem.curve(point)[-1] for point in points)
+            for seed in range(20):
+                replay = Replay(problem, True, 8)
+                verdict = (state := replay.finish(penalty_plan("imagenet", 4, seed=seed))).verdict
+                claimed = bool(verdict.comparisons) and verdict.comparisons[0].difference.gain
+                searched = sum(trial.epoch for trial in state.search)
+                rows.append((100 * (best - problem.curve(verdict.params)[-1]), replay.spent, replay.spent - searched, claimed))
+            below, epochs, confirming, claimed = zip(*rows, strict=True)
+            yield name, f"{100 * noise:g}", spread(below), spread(epochs, ".0f"), spread(confirming, ".0f"), f"{sum(claimed)} of 20"
+
+
+def race(*_):
+    from tests.support import races
+
+    yield "True gains of 3 candidates", "Noise", *(f"{seeds} seeds: {what}" for seeds in (5, 20) for what in ("claims", "trainings"))
+    cases = [((0, 0, 0), noise, 2000) for noise in races.NOISES]
+    for gains, noise, worlds in cases + [((gain, gain * 0.75, gain / 2), races.normal, 400) for gain in (1, 2, 4)]:
+        cells = []
+        for seeds in (5, 20):
+            verdicts, costs = zip(*(races.confirm(world, gains, seeds, noise) for world in range(worlds)), strict=True)
+            cells += [spread(map(races.claims_gain, verdicts), ".1%"), f"{statistics.fmean(costs):.0f} of {4 * seeds}"]
+        yield ", ".join(f"{gain:g}" for gain in gains), noise.__name__.replace("_", " "), *cells
+
+
+def widening(_, options):
+    """Trials until one is within a tenth of (best − median) of the best, after a range that ended short of it is widened."""
+    most, found = 120, []
+    for number, problem in enumerate(curves.public(options.data)["LCBench"]):
+        # The old range of the learning rate ends a factor of 2 from the best value, on whichever side has room.
+        rate, whole = problem.best_params["learning_rate"], problem.space["learning_rate"]
+        old = problem.space | {"learning_rate": whole | ({"high": rate / 2} if rate > 3e-3 else {"low": rate * 2})}
+
+        def needed(replay, first, seed, problem=problem):
+            for state in replay.steps(plan_for(problem, trials=first + most, seed=seed, pruner=None)):
+                if len(state.search) > first and problem.regret(state.search[-1].params) < 0.1:
+                    break
+            return len(state.search) - first
+
+        for seed in range(number, 1000 * options.seeds, 1000):
+            grown = Replay(problem, False)
+            before = grown.finish(plan_for(problem, trials=40, seed=seed, pruner=None, space=old))
+            if problem.regret(before.verdict.params) >= 0.1:
+                found.append((needed(Replay(problem, False), 0, seed), needed(grown, 40, seed)))
+    yield "Searches", "Trials of a fresh sweep", "Trials after widening", "Medians"
+    fresh, grown = zip(*found, strict=True)
+    yield len(found), spread(fresh, ".0f"), spread(grown, ".0f"), f"{statistics.median(fresh):g} and {statistics.median(grown):g}"
+
+
+def cost(*_):
+    """The planner's CPU time, its journal included."""
+    yield "Trials", "Dimensions", "Pack", "Pruner", "Milliseconds a trial"
+    for trials, dimensions, pack, pruner in (1024, 3, 128, None), (1024, 3, 128, "auto"), (10_000, 30, 128, "auto"), (1000, 30, 1, "auto"):
+        problem = curves.Sphere(dimensions)
+        started = time.process_time()
+        Replay(problem, True, 2).finish(plan_for(problem, trials=trials, pack=pack, pruner=pruner))
+        yield f"{trials:,}", dimensions, pack, pruner or "none", f"{1000 * (time.process_time() - started) / trials:.1f}"
