@@ -23,7 +23,8 @@ def chosen_point(plan: Plan) -> Params:
 
 def run(spec: Path, overrides: Sequence[str]) -> int:
     try:
-        _train(load(spec, overrides))
+        # A rehearsal would meet the user's breakpoints in another process.
+        _train(load(spec, overrides, rehearse=False))
     except foreground.TrialFailed as failure:
         print(f"The trial failed: {failure}", file=sys.stderr)
         return 1

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from orchestrator.errors import Halt, Refusal
 from orchestrator.slurm import queue, site, submit
 from orchestrator.spec.plan import Plan
+from orchestrator.store import snapshot
 from orchestrator.store.folder import Folder
 from orchestrator.system import machine, processes
 from trainables.engine.stopwatch import Timing
@@ -109,7 +110,7 @@ def run(plan: Plan, beside: Folder, pack: int, slots: int, say: Callable[[str], 
             submit.check(plan, folder)
             slurm.time = minutes
             site.hide_setup(plan, folder)
-            submit.take_snapshot(plan, folder, "probe")
+            snapshot.take(plan, folder, "probe")
         request = Request(plan=plan, pack=pack, slots=slots, seconds=minutes * 60 * 0.8)
         request_path(folder).write_text(request.model_dump_json(), encoding="utf-8")
         if slurm:

@@ -16,7 +16,7 @@ from orchestrator.slurm import usage
 from orchestrator.slurm.job_pool import JobPool
 from orchestrator.slurm.pools import Needs, WorkerPool
 from orchestrator.slurm.srun_pool import SrunPool
-from orchestrator.store import cancellations, events, telemetry
+from orchestrator.store import cancellations, events, snapshot, telemetry
 from orchestrator.store.state import UNFINISHED
 from orchestrator.tracking.client import Mirror
 from trainables.protocol import Assignment
@@ -73,6 +73,7 @@ class Training:
         return 0 if self.stop.is_set() else present, max(present, self.plan.placement.slots)
 
     def assignment(self, pack: Pack) -> Assignment:
+        snapshot.check_unchanged(self.plan)
         return assignments.assignment(self.planner, pack, next(self.numbers))
 
     def tick(self, slots: "Slots") -> bool:

@@ -13,9 +13,8 @@ from trainables.protocol import Assignment, Member, SlotSetup
 
 
 def _import_path(plan: Plan, folder: Folder) -> str | None:
-    if plan.traits.kind != "task":
-        return in_snapshot(plan, folder, plan.import_path or plan.workdir)
-    return str(folder.code) if plan.placement.submitted else plan.import_path
+    own = plan.import_path or (plan.workdir if plan.traits.kind != "task" else None)
+    return own and in_snapshot(plan, folder, own)
 
 
 def slot_setup(plan: Plan, folder: Folder, lease_file: Path | None) -> SlotSetup:

@@ -17,7 +17,7 @@ from orchestrator.slurm.scripts import Executor, job_options, roles, script
 from orchestrator.spec import units
 from orchestrator.spec.plan import Plan
 from orchestrator.spec.schema import JobOptions
-from orchestrator.store import events, snapshot
+from orchestrator.store import events
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Writer
 from trainables.runtime.files import write_text
@@ -118,14 +118,6 @@ def submit(plan: Plan, folder: Folder, role: str, exclude: Collection[str] = ())
 def workers_for(plan: Plan, slots: int) -> int:
     placement = plan.placement
     return min(placement.nodes, math.ceil(slots / placement.node.holds(placement.slot)))
-
-
-def take_snapshot(plan: Plan, folder: Folder, name: str) -> None:
-    """Copy the code that the jobs will run, and note in `plan` where a script's or a function's is."""
-    snapshot.snapshot(plan, folder)
-    if plan.traits.kind != "task":
-        plan.project, plan.snapshot = str(snapshot.project_of(plan)), name
-        snapshot.snapshot_project(Path(plan.project), folder.snapshots / name)
 
 
 def start(plan: Plan, journal: Writer) -> None:

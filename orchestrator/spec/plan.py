@@ -74,7 +74,7 @@ class Plan(BaseModel):
     import_path: str | None = None
     #: The modules and packages in that folder that it imports.
     own_code: list[str] = []
-    #: Under SLURM, the folder of a script or a function, and its copy inside the sweep's folder.
+    #: The folder of the user's code, and its copy inside the sweep's folder.
     project: str | None = None
     snapshot: str | None = None
     #: Where the command was typed.
