@@ -296,7 +296,7 @@ class Unseedable(Base):
 
 class TestsOnValidation(Base):
     def data(self, split):
-        x = torch.randn(512, 4, generator=torch.Generator().manual_seed(split == "train"))
+        x = torch.randn(512, 4, generator=torch.Generator().manual_seed(int(split == "train")))
         return x, (x[:, 0] > 0).long()
 
 
