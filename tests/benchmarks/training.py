@@ -10,7 +10,7 @@ from torch import nn
 
 from tests.support.packs import solo
 from trainables import oneshot
-from trainables.engine.pack import PackLoop, rate_at
+from trainables.engine.pack import PackLoop
 from trainables.protocol import Assignment, Member
 from trainables.runtime import hardware
 from trainables.tasks.imagenet import ImageNet
@@ -54,7 +54,7 @@ def _plain_omniglot(values):
     body, head = plain_convnet(settings.filters), nn.Linear(settings.filters, task.characters)
     optimizer = torch.optim.Adam([*body.parameters(), *head.parameters()], settings.lr)
     steps = settings.epochs * len(batches)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_at(settings, step, steps))
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: task.schedule(step, steps))
     started = time.perf_counter()
     for _ in range(settings.epochs):
         for batch in batches:

@@ -113,7 +113,7 @@ class FrozenNorm(Base):
 
     def data(self, split):
         x, y = super().data(split)
-        return x + 5, y
+        return x + 1, y
 
     def evaluate(self, network, split):
         return {**super().evaluate(network, split), "drift": network.features[0].running_mean.abs().mean()}

@@ -3,6 +3,7 @@
 import dataclasses
 
 import pytest
+import torch._dynamo  # noqa: F401  # Else each forked rehearsal imports it, with its first optimiser.
 
 from orchestrator.errors import Refusal
 from orchestrator.spec import rehearsal

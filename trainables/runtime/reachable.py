@@ -47,7 +47,9 @@ def mark(value: Any) -> object:
     if isinstance(value, _SCALARS):
         return repr(value)[:200]
     if isinstance(value, torch.Tensor):
-        return id(value), value.is_inference() or value._version
+        # A fused optimiser, or a write through `.data`, leaves the version as it was.
+        learns = isinstance(value, torch.nn.Parameter) and not torch.nn.parameter.is_lazy(value)
+        return id(value), value.is_inference() or value._version, learns and repr(value.detach().sum().item())
     if isinstance(value, np.ndarray):
         return id(value), value.flat[:: max(1, value.size // _SAMPLE)].tobytes()
     return id(value), len(value) if isinstance(value, list | dict | set | deque) else None
