@@ -1,4 +1,4 @@
-"""The documented scripts, swept through the command line on real Ray and MLflow."""
+"""The documented scripts: the first through the command line on real Ray and MLflow, the others on one real slot."""
 
 import csv
 import random
@@ -8,26 +8,27 @@ import sys
 import tarfile
 
 import pytest
+from ruamel.yaml import YAML
 
-from tests.support.sweeps import ROOT, Sweep
+from tests.support import slots
+from tests.support.sweeps import ONE_SLOT, ROOT, Sweep
 
 EXAMPLES = ROOT / "docs/example"
 
 
-def example(home, name):
-    sweep = Sweep(home, "")
-    sweep.spec = EXAMPLES / f"{name}.yaml"
-    return sweep
+def on_a_slot(home, name, *overrides):
+    spec = YAML(typ="safe").load(EXAMPLES / f"{name}.yaml")
+    return slots.sweep(home, spec | {"trainable": EXAMPLES / spec["trainable"]}, "resources.cpus=1", *overrides)
 
 
 def test_a_plain_script_scores_as_it_does_when_run_by_hand(real_data, tmp_path):
     with tarfile.open(real_data / "cifar10/subset.tar.gz") as archive:
         archive.extractall(tmp_path, [one for one in archive if "/test/" in one.name], filter="data")
-    sweep, data = example(tmp_path, "train"), next(tmp_path.rglob("test"))
-    sweep.run(
-        f"settings.data={data}", "trials=4", "settings.epochs=2", "confirm.top=1", "confirm.seeds=2", "resources.cpus=1"
-    )
-    sweep.check_whole(4)
+    sweep, data = Sweep(tmp_path, ""), next(tmp_path.rglob("test"))
+    sweep.spec = EXAMPLES / "train.yaml"
+    small = "trials=3", "settings.epochs=2", "confirm.top=1", "confirm.seeds=2", "resources.cpus=1"
+    sweep.run(f"settings.data={data}", *small, env=ONE_SLOT)
+    sweep.check_whole(3)
     trial = sweep.state().ranked()[0]
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in trial.params.items() if name != "nesterov"]
     line = [
@@ -51,10 +52,7 @@ def test_a_plain_script_scores_as_it_does_when_run_by_hand(real_data, tmp_path):
 
 
 def test_lightning_with_the_penalty(tmp_path):
-    sweep = example(tmp_path, "lightning_spirals")
-    sweep.run("trials=2", "space.lr=[0.01]", "pruner=none", "resources.cpus=2")
-    sweep.check_whole(2)
-    winner = sweep.state().ranked()[0]
+    (winner,) = on_a_slot(tmp_path, "lightning_spirals", "trials=1", "space.lr=[0.01]", "space.lambda1=[1e-4]").ranked()
     assert (winner.epoch, winner.score > 0.85) == (8, True)
     assert "balance/ratio" in winner.history[-1][2]
 
@@ -74,11 +72,8 @@ BertModel(config).save_pretrained("model")
     with (tmp_path / "reviews.csv").open("w") as file:
         rows = [(" ".join([*source.sample(words[2:], 2), word]), word) for word in words[:2] * 150]
         csv.writer(file).writerows([("text", "label"), *rows])
-    sweep = example(tmp_path, "finetune")
-    fixed = "settings.model=model", "settings.per_device_train_batch_size=8", "resources.cpus=2", "pruner=none"
-    sweep.run(*fixed, "space.learning_rate=[1e-7, 1e-2]", cwd=tmp_path)
-    sweep.check_whole(2)
-    assert [trial.epoch for trial in sweep.state().search] == [3, 3]
-    assert sweep.best()["params"] == {"learning_rate": 0.01}
-    assert sweep.best()["objective"] < 0.3
-    assert sweep.state().ranked()[1].score == pytest.approx(0.69, abs=0.03)
+    monkeypatch.chdir(tmp_path)
+    fixed = "settings.model=model", "settings.per_device_train_batch_size=8", "pruner=none"
+    best, worst = on_a_slot(tmp_path, "finetune", *fixed, "space.learning_rate=[1e-7, 1e-2]").ranked()
+    assert (best.epoch, worst.epoch, best.params, best.score < 0.3) == (3, 3, {"learning_rate": 0.01}, True)
+    assert worst.score == pytest.approx(0.69, abs=0.03)

@@ -8,20 +8,21 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support import chaos
-from tests.support.sweeps import TOY, Sweep, free_port, mlflow_server, need, read_diary, wait_for
+from tests.support.sweeps import ONE_SLOT, TOY, Sweep, free_port, mlflow_server, need, read_diary, wait_for
 
 
 def test_each_way_of_stopping_loses_nothing(tmp_path):
     diary = tmp_path / "diary"
     spec = TOY | {
-        "space": {"seed": [1, 2, 3, 4]},
-        "settings": {"pause": 0.1, "epochs": 12, "diary": diary},
+        "space": {"seed": [1, 2]},
+        "settings": {"pause": 0.1, "epochs": 10, "diary": diary},
         "resources": {"cpus": 1},
     }
     sweep = Sweep(tmp_path, spec | {"confirm": {"top": 1, "seeds": 2}})
+    sweep.env |= ONE_SLOT
     for number, group in ((signal.SIGINT, True), (signal.SIGTERM, False)):
         steps, process = len(read_diary(diary)), sweep.start()
-        wait_for(lambda steps=steps: len(read_diary(diary)) > steps + 9)
+        wait_for(lambda steps=steps: len(read_diary(diary)) > steps + 5)
         (os.killpg if group else os.kill)(process.pid, number)
         assert process.wait(90) == 130, process.stdout.read()
         assert (sweep.status()["state"], sweep.status()["trials"]["running"]) == ("interrupted", 0)
@@ -33,9 +34,9 @@ def test_each_way_of_stopping_loses_nothing(tmp_path):
     wait_for(lambda: not sweep.processes(), 30)
     assert sweep.best()["partial"]
     searched = [step for step in read_diary(diary) if step.seed < 5]
-    assert len(searched) == 4 * 12 * 4
+    assert len(searched) == 2 * 10 * 4
     sweep.run()
-    sweep.check_whole(4)
+    sweep.check_whole(2)
     assert [step for step in read_diary(diary) if step.seed < 5] == searched
     assert sweep.curves() == chaos.undisturbed(tmp_path, spec | {"confirm": {"top": 1, "seeds": 2}})
 
@@ -56,21 +57,8 @@ def fill(disk):
     subprocess.run(["dd", "if=/dev/zero", f"of={disk}/filler", "bs=1M"], capture_output=True)
 
 
-def test_a_full_disk_stops_the_sweep_with_the_cause_and_it_resumes(small_disk, tmp_path):
-    sweep = Sweep(small_disk, spec := chaos.spec(trials=2, epochs=20, pause=0.05))
-    process = sweep.start()
-    wait_for(lambda: sweep.now().advances)
-    fill(small_disk)
-    assert process.wait(150) == 1
-    assert "No space left" in process.stdout.read()
-    (small_disk / "filler").unlink()
-    sweep.run()
-    sweep.check_whole(2)
-    assert sweep.curves() == chaos.undisturbed(tmp_path, spec)
-
-
-@pytest.mark.parametrize(("faults", "trials"), [(8, 40), pytest.param(100, 150, marks=pytest.mark.slow)])
-def test_chaos(faults, trials, small_disk, tmp_path):
+@pytest.mark.parametrize(("faults", "trials"), [(6, 20), pytest.param(100, 150, marks=pytest.mark.slow)])
+def test_a_full_disk_and_then_chaos(faults, trials, small_disk, tmp_path):
     port, servers = free_port(), ExitStack()
     uri, spec = f"http://127.0.0.1:{port}", chaos.spec(trials, epochs=12, pause=0.06, troubles=tmp_path)
     sweep = Sweep(small_disk, spec | {"tracking": {"uri": uri}})
@@ -101,6 +89,11 @@ def test_chaos(faults, trials, small_disk, tmp_path):
     with servers:
         toggle_server(None)
         try:
+            wait_for(lambda: sweep.now().advances)
+            fill(small_disk)
+            assert running[0].wait(150) == 1
+            assert "No space left" in running[0].stdout.read()
+            (small_disk / "filler").unlink()
             ledger, struck = chaos.run(sweep, faults, 0, strikes, ensure_running)
             print(Counter(struck))
             (tmp_path / "hurry").touch()

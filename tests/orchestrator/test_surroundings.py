@@ -10,17 +10,7 @@ import pytest
 
 from orchestrator.outputs import files
 from tests.support.inline import drive, open_planner
-from tests.support.sweeps import TOY, Sweep, read_diary, wait_for
-
-
-def test_a_process_that_has_failed_is_never_reused(tmp_path):
-    points = [{"seed": 1}, {"seed": 2}, {"fault": "poison"}, {"seed": 3}, {"fault": "exit"}, {"seed": 4}]
-    sweep = Sweep(tmp_path, TOY | {"trainable": "toy:LatePoison", "include": points, "settings": {"epochs": 1}})
-    sweep.run(f"resources.cpus={os.cpu_count()}")
-    trials = sweep.state().search
-    assert [trial.state for trial in trials] == ["complete", "complete", "failed", "complete", "failed", "complete"]
-    assert trials[4].error == "SystemExit: asked to exit"
-    assert "then succeeded in a fresh process" in sweep.ask("status").stdout
+from tests.support.sweeps import TOY, Sweep, need, read_diary, wait_for
 
 
 @pytest.mark.slow
@@ -32,7 +22,8 @@ def test_a_trial_that_always_hangs_is_given_up_at_the_second_time(tmp_path):
     wait_for(lambda: not sweep.processes(), 30)
 
 
-def test_a_closed_pipe_a_stray_random_py_and_an_unknown_user_are_no_trouble(tmp_path):
+def test_a_slow_trial_a_hung_one_a_closed_pipe_a_stray_random_py_and_an_unknown_user_are_no_trouble(tmp_path):
+    need(len(cores := sorted(os.sched_getaffinity(0))[:2]) == 2, "two cores")
     for name in ("random", "queue", "socket", "json"):
         (tmp_path / f"{name}.py").write_text(f"raise SystemExit('the stray {name}.py ran')")
     # Every Python of the sweep finds no entry for its user.
@@ -44,13 +35,24 @@ def test_a_closed_pipe_a_stray_random_py_and_an_unknown_user_are_no_trouble(tmp_
         name: value for name, value in os.environ.items() if name not in ("USER", "LOGNAME", "LNAME", "USERNAME")
     }
     environment["PYTHONPATH"] = str(site)
-    sweep = Sweep(tmp_path, TOY | {"space": {"seed": [1, 2]}, "settings": {"pause": 0.1}})
+    points = [{"pause": 1.0, "seed": 9}, *({"seed": seed} for seed in range(3)), {"fault": "hang"}]
+    spec = {
+        "include": points,
+        "checkpoint_every": "1s",
+        "stall_timeout": "15s",
+        "settings": {"cure": tmp_path / "cure"},
+    }
+    sweep = Sweep(tmp_path, TOY | spec)
     line = [sys.executable, "-m", "orchestrator.sweep", sweep.spec, "--dir", sweep.dir]
-    with subprocess.Popen(line, cwd=tmp_path, env=environment | sweep.env, stdout=subprocess.PIPE) as process:
+    options = {"cwd": tmp_path, "env": environment | sweep.env, "preexec_fn": lambda: os.sched_setaffinity(0, cores)}
+    with subprocess.Popen(line, stdout=subprocess.PIPE, **options) as process:
         process.stdout.readline()
         process.stdout.close()
     assert process.returncode == 0
-    sweep.check_whole(2)
+    sweep.check_whole(5)
+    slow, *quick, hung = sweep.state().search
+    assert max(trial.ended for trial in quick) < slow.ended
+    assert (hung.state, (tmp_path / "cure").exists()) == ("complete", True)
 
 
 @pytest.mark.slow

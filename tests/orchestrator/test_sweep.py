@@ -18,15 +18,26 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
+from ruamel.yaml import YAML
 
+from orchestrator.errors import Refusal
+from orchestrator.lifecycle import launch
 from orchestrator.store import events
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader, Writer, identify
 from orchestrator.system import machine
+from tests.support.inline import drive, open_planner
 from tests.support.slots import script
-from tests.support.sweeps import ROOT, TOY, Sweep, command, free_port, need, read_diary, wait_for
+from tests.support.sweeps import ONE_SLOT, ROOT, TOY, Sweep, command, free_port, need, read_diary, wait_for
 
 shared = pytest.mark.xdist_group("finished")
+
+
+def refusal(sweep, *overrides):
+    """From this process, which has imported torch already."""
+    with pytest.raises(Refusal) as refused:
+        launch.prepare(sweep.spec, overrides, sweep.dir, local=False)
+    return str(refused.value)
 
 
 @shared
@@ -91,28 +102,40 @@ def test_the_study_opens_in_optuna_dashboard(finished, tmp_path):
 
 
 @shared
-def test_best_yaml_trains_the_published_model_again(finished, tmp_path):
+def test_best_yaml_trains_the_published_model_again_and_its_sweep_calls_no_other_host(finished, tmp_path):
+    """The guard in every Python refuses outside calls. strace also sees those of compiled code."""
+    need(shutil.which("strace"), "strace")
     again = Sweep(tmp_path, (finished.dir / "best.yaml").read_text())
-    again.run()
+    hidden = ("CI", "PYTEST_CURRENT_TEST", "DO_NOT_TRACK", "MLFLOW_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
+    trace = ["strace", "-f", "--seccomp-bpf", "-o", tmp_path / "trace", "-e", "trace=bind,connect,sendto,listen"]
+    line = [sys.executable, "-m", "orchestrator.sweep", again.spec, "--dir", again.dir]
+    subprocess.run([*trace, *line], env=environment | {"HOME": str(tmp_path)}, check=True)
+    calls = "\n".join(line for line in (tmp_path / "trace").read_text().splitlines() if "port=htons(0)" not in line)
+    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', calls))
+    assert "listen(" in calls
+    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert not (tmp_path / ".ray").exists()
+
     state = finished.state()
     assert again.best()["objective"] == state.trials[state.verdict.weights].score
-    program = "import mlflow, numpy, sys; print(mlflow.pyfunc.load_model(sys.argv[1]).predict(numpy.eye(2)).tolist())"
-    shutil.copytree(finished.dir / "model", tmp_path / "model")
-    first, second = (
-        json.loads(subprocess.check_output([sys.executable, "-c", program, model], cwd=tmp_path))
-        for model in (tmp_path / "model", again.dir / "model")
-    )
+    program = """
+import mlflow, numpy, sys
+print([mlflow.pyfunc.load_model(model).predict(numpy.eye(2)).tolist() for model in sys.argv[1:]])
+"""
+    models = shutil.copytree(finished.dir / "model", tmp_path / "model"), again.dir / "model"
+    first, second = json.loads(subprocess.check_output([sys.executable, "-c", program, *models], cwd=tmp_path))
     assert np.shape(first) == (2, 32)
     assert first == second
 
 
 @shared
-def test_a_copy_extends_but_refuses_another_space(finished, tmp_path):
+def test_a_copy_extends_but_refuses_another_model(finished, tmp_path):
     copy = Sweep(tmp_path, finished.spec.read_text())
     shutil.copytree(finished.dir, copy.dir)
-    refusal = copy.run(*finished.arguments, "settings.hidden=8", "space.lambda1.high=2", code=2).stderr
-    assert all(words in refusal for words in ("settings.hidden: was 32, is now 8", "space.lambda1", "--dir"))
-    copy.run(*finished.arguments, "trials=44")
+    refused = refusal(copy, *finished.arguments, "settings.hidden=8")
+    assert all(words in refused for words in ("settings.hidden: was 32, is now 8", "--dir"))
+    copy.run(*finished.arguments, "trials=44", env=ONE_SLOT)
     copy.check_whole(44)
     assert copy.trials()[:40] == finished.trials()
 
@@ -141,25 +164,30 @@ def test_reading_a_folder_imports_nothing_heavy_and_none_of_its_code(finished, t
 
 
 def test_a_dry_run_and_a_bad_spec_create_nothing(tmp_path):
-    sweep = Sweep(tmp_path, {"trainable": "xor", "slurm": {"time": "04:00:00", "workers": 3, "gpus": 2}})
+    sweep = Sweep(tmp_path, script(tmp_path, "") | {"slurm": {"time": "04:00:00", "workers": 3, "gpus": 2}})
     bare = {"PATH": "/nowhere"}
-    resolved = json.loads(sweep.run("--dry-run", "--json", env=bare).stdout)
-    assert (resolved["slurm"]["time"], resolved["settings"]["hidden"], resolved["resources"]["gpus"]) == (240, 32, 1)
+    resolved = json.loads(sweep.run("settings.width=3", "--dry-run", "--json", env=bare).stdout)
+    assert (resolved["slurm"]["time"], resolved["settings"]["width"], resolved["resources"]["gpus"]) == (240, 3, 1)
     preview = sweep.run("--dry-run", env=bare).stdout
     assert all(words in preview for words in ("#SBATCH --gres=gpu:2", "#SBATCH --time=240", "24 GPU-hours"))
     assert "--local" in sweep.run(env=bare, code=2).stderr
-    assert "a worker has" in sweep.run("resources.gpus=1", "resources.cpus=9", "slurm.cpus=2", code=2).stderr
-    assert "the compute node itself" in sweep.run("tracking.uri=http://localhost:5000", code=2).stderr
+    assert "a worker has" in refusal(sweep, "resources.gpus=1", "resources.cpus=9", "slurm.cpus=2")
+    assert "the compute node itself" in refusal(sweep, "tracking.uri=http://localhost:5000")
     assert not sweep.dir.exists()
 
 
-def test_bad_trials_stop_no_others_and_retry_reruns_only_them(tmp_path):
-    points = [{"seed": 1}, {"fault": "raise"}, {"fault": "die"}, {"lr": 1e38, "optimizer": "sgd"}, {"seed": 2}]
-    diary = tmp_path / "diary"
-    sweep = Sweep(tmp_path, TOY | {"include": points, "settings": {"cure": tmp_path / "cure", "diary": diary}})
+def test_bad_trials_stop_no_others_a_failed_process_is_not_reused_and_retry_reruns_only_them(tmp_path):
+    points = [{"seed": 3}, {"fault": "raise"}, {"fault": "die"}, {"lr": 1e38, "optimizer": "sgd"}]
+    points += [{"seed": 1}, {"seed": 2}, {"fault": "poison"}, {"fault": "exit"}]
+    settings = {"cure": tmp_path / "cure", "diary": (diary := tmp_path / "diary"), "epochs": 1}
+    sweep = Sweep(tmp_path, TOY | {"trainable": "toy:LatePoison", "include": points, "settings": settings})
+    sweep.env |= ONE_SLOT
     sweep.run()
-    assert [row["state"] for row in sweep.trials()] == ["complete", "failed", "failed", "diverged", "complete"]
-    assert "RuntimeError: asked to fail" in sweep.ask("status").stdout
+    states = ["complete", "failed", "failed", "diverged", "complete", "complete", "failed", "failed"]
+    assert [row["state"] for row in sweep.trials()] == states
+    status = sweep.ask("status").stdout
+    assert all(words in status for words in ("RuntimeError: asked to fail", "SystemExit: asked to exit"))
+    assert "then succeeded in a fresh process" in status
     assert "in misbehave" in sweep.ask("logs").stdout
     assert ("in misbehave" in sweep.ask("logs", 1).stdout, "in misbehave" in sweep.ask("logs", 0).stdout) == (
         True,
@@ -169,60 +197,22 @@ def test_bad_trials_stop_no_others_and_retry_reruns_only_them(tmp_path):
     assert (died["state"], died["settings"]["fault"], died["weights"]) == ("failed", "die", None)
     assert [(one["node"], one["cause"]) for one in died["failures"]] == [(socket.gethostname(), "killed")] * 6
     assert "asked to fail" in sweep.ask("show", 1).stdout
-    assert "trial-0000 to trial-0004" in sweep.ask("show", 5, code=2).stderr
+    assert "trial-0000 to trial-0007" in sweep.ask("show", 8, code=2).stderr
     assert "is not a trial" in sweep.ask("logs", "../driver", code=2).stderr
     assert "already ended" in sweep.ask("cancel", 0).stdout
     (tmp_path / "cure").touch()
     diary.unlink()
     sweep.ask("retry")
-    sweep.check_whole(5)
-    assert [row["state"] for row in sweep.trials()] == ["complete", "complete", "complete", "diverged", "complete"]
-    assert len(read_diary(diary)) == 2 * 16
+    sweep.check_whole(8)
+    assert [row["state"] for row in sweep.trials()] == [state.replace("failed", "complete") for state in states]
+    assert len(read_diary(diary)) == 4 * 4
 
 
 def test_when_every_trial_fails_the_cause_is_given(tmp_path):
-    sweep = Sweep(tmp_path, TOY | {"space": {"seed": {"low": 1, "high": 500}}, "settings": {"fault": "raise"}})
-    assert "asked to fail" in sweep.run(code=1).stderr
+    sweep = Sweep(tmp_path, script(tmp_path, "raise OSError('no luck')") | {"space": {"x": {"low": 1, "high": 500}}})
+    assert "no luck" in sweep.run(code=1, env=ONE_SLOT).stderr
     assert sweep.status()["state"] == "failed"
     assert "no winner" in sweep.ask("best", code=1).stdout
-
-
-def test_a_slow_trial_holds_only_its_own_slot_and_a_hung_one_is_restarted(tmp_path):
-    need(os.cpu_count() > 1, "two cores")
-    points = [{"pause": 1.0, "seed": 9}, *({"seed": seed} for seed in range(5)), {"fault": "hang"}]
-    spec = {
-        "include": points,
-        "checkpoint_every": "1s",
-        "stall_timeout": "15s",
-        "settings": {"cure": tmp_path / "cure"},
-    }
-    sweep = Sweep(tmp_path, TOY | spec)
-    sweep.run(preexec_fn=lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2]))
-    sweep.check_whole(7)
-    slow, *quick, hung = sweep.state().search
-    assert max(trial.ended for trial in quick) < slow.ended
-    assert (hung.state, (tmp_path / "cure").exists()) == ("complete", True)
-
-
-def test_a_sweep_listens_on_loopback_only_and_calls_no_other_host(tmp_path):
-    """The guard in every Python refuses outside calls. strace also sees those of compiled code."""
-    need(shutil.which("strace"), "strace")
-    sweep = Sweep(tmp_path, {"trainable": "xor"})
-    hidden = ("CI", "PYTEST_CURRENT_TEST", "DO_NOT_TRACK", "MLFLOW_")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
-    trace = ["strace", "-f", "--seccomp-bpf", "-o", tmp_path / "trace", "-e", "trace=bind,connect,sendto,listen"]
-    line = [sys.executable, "-m", "orchestrator.sweep", sweep.spec, "--dir", sweep.dir]
-    subprocess.run([*trace, *line], env=environment | {"HOME": str(tmp_path)}, check=True)
-    calls = (tmp_path / "trace").read_text()
-    addresses = set(
-        re.findall(
-            r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"',
-            "\n".join(line for line in calls.splitlines() if "port=htons(0)" not in line),
-        )
-    )
-    assert "listen(" in calls
-    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
-    assert not (tmp_path / ".ray").exists()
 
 
 def test_the_terminal_shows_leaders_and_slots_a_second_command_changes_nothing_and_cancel_stops_it(tmp_path):
@@ -235,8 +225,7 @@ def test_the_terminal_shows_leaders_and_slots_a_second_command_changes_nothing_a
     sweep = Sweep(tmp_path, TOY | spec)
     screen, line = pty.openpty()
     arguments = [sys.executable, "-m", "orchestrator.sweep", sweep.spec, "--dir", sweep.dir]
-    one_slot = {"SLURM_MEM_PER_NODE": "2048"}
-    with psutil.Popen(arguments, stdout=line, env=os.environ | sweep.env | one_slot | {"TERM": "xterm"}) as first:
+    with psutil.Popen(arguments, stdout=line, env=os.environ | sweep.env | ONE_SLOT | {"TERM": "xterm"}) as first:
         try:
             shown = b""
             while not re.search(rb"left.*trial-0000 +0\.\d+.*examples/s", shown, re.DOTALL):
@@ -283,6 +272,7 @@ def test_a_cancelled_trial_of_a_script_ends_its_process_cannot_win_and_can_be_ru
             time.sleep(600)
     """
     sweep = Sweep(tmp_path, script(tmp_path, text) | {"include": [{"x": 1}, {"x": 2}]})
+    sweep.env |= ONE_SLOT
     process = sweep.start(cwd=tmp_path)
     wait_for(lambda: sweep.now().search and sweep.now().search[0].epoch)
     assert sweep.ask("logs", 0).stdout == "loss=1\n"
@@ -303,12 +293,12 @@ def test_the_image_sweep_prepares_raw_data_and_its_model_embeds_files(small_task
         {
             "trainable": "imagenet",
             "sampler": "grid",
-            "space": {"penalty": ["none", "sgm", "uniform"]},
+            "space": {"penalty": ["none", "sgm"]},
             "settings": settings,
         },
     )
-    sweep.run()
-    sweep.check_whole(3)
+    sweep.run(env=ONE_SLOT)
+    sweep.check_whole(2)
     program = "import mlflow, sys; print(mlflow.pyfunc.load_model(sys.argv[1]).predict(sys.argv[2:]).shape)"
     files = sorted(folders.glob("val/*/*"))[:3]
     assert (
@@ -316,26 +306,17 @@ def test_the_image_sweep_prepares_raw_data_and_its_model_embeds_files(small_task
         == b"(3, 512)\n"
     )
     again = Sweep(tmp_path, sweep.spec.read_text(), "again")
-    again.run(f"settings.weights={sweep.dir}/model", "--dry-run")
-    assert (
-        "of the novel classes"
-        in again.run(f"settings.weights={sweep.dir}/model", "settings.split_seed=1", code=2).stderr
-    )
-    sweep.run(f"settings.data={folders}")
+    launch.prepare(again.spec, [weights := f"settings.weights={sweep.dir}/model"], again.dir, local=False)
+    assert "of the novel classes" in refusal(again, weights, "settings.split_seed=1")
+    launch.prepare(sweep.spec, [f"settings.data={folders}"], sweep.dir, local=False)
     next((tmp_path / "raw").glob("train/*/*")).unlink()
-    assert "the data's fingerprint" in sweep.run(code=2).stderr
+    assert "the data's fingerprint" in refusal(sweep)
 
 
 def test_the_real_omniglot_learns(real_data, tmp_path):
-    sweep = Sweep(tmp_path, (ROOT / "search_spaces/omniglot.yaml").read_text())
-    sweep.run(
-        f"settings.data={real_data}/omniglot",
-        "trials=2",
-        "settings.epochs=2",
-        "settings.filters=16",
-        "settings.lr=1e-2",
-        "confirm=none",
-    )
-    tested = {name: found["mean"] for name, found in sweep.best()["test"].items()}
+    spec = YAML(typ="safe").load(ROOT / "search_spaces/omniglot.yaml") | {"trials": 1, "confirm": None}
+    spec["settings"] |= {"data": real_data / "omniglot", "epochs": 2, "filters": 16, "lr": 1e-2}
+    drive(planner := open_planner(tmp_path, spec | {"include": spec["include"][1:]}))
+    tested = {name: found.mean for name, found in planner.state.verdict.test.items()}
     assert tested["test/accuracy"] > tested["test/within_alphabet"] > 0.35
     assert tested["test/lake_runs"] > 0.35

@@ -22,6 +22,8 @@ from orchestrator.store.journal import Reader
 ROOT = Path(__file__).parents[2]
 SUPPORT = Path(__file__).parent
 TOY = {"trainable": "toy:Toy", "import_path": str(SUPPORT), "pruner": "none", "sampler": "grid"}
+#: A machine with the memory for one slot. Each further one costs a test the imports of Ray and torch.
+ONE_SLOT = {"SLURM_MEM_PER_NODE": "2048"}
 Step = namedtuple("Step", "time seed epoch step job gpus threads")
 
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.support.slots import script
 from tests.support.sweeps import ROOT, SUPPORT, Sweep, free_port
 
 
@@ -51,7 +52,7 @@ with tempfile.TemporaryDirectory(dir="/tmp") as temp:
 """
     (token := tmp_path / "token").write_text("a" * 64)
     theirs = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(token), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    sweep = Sweep(tmp_path, {"trainable": "xor", "sampler": "grid", "space": {"seed": [1, 2]}})
+    sweep = Sweep(tmp_path, script(tmp_path, "print('loss=1')") | {"space": {"x": [1, 2]}})
     assert "nothing answers" in sweep.run(f"ray_address=127.0.0.1:{free_port()}", code=2).stderr
     with subprocess.Popen(
         [sys.executable, "-c", program, token], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
