@@ -1,12 +1,11 @@
 """The whole sweep's cost, from a probe's timings and a forecast of what the planner will ask for."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from statistics import fmean
-from typing import Any
-
-import numpy as np
+from statistics import fmean, median
+from typing import Any, NamedTuple
 
 from orchestrator.errors import Refusal
 from orchestrator.lifecycle import probe
@@ -20,12 +19,15 @@ from trainables.engine.telemetry import STARVED_WAIT
 
 # From a clear winner to a close race, which pruning and confirmation take longer over.
 _NOISES = (0.3, 0.03, 1.0, 0.1, 0.5, 0.2)
-# After the first three forecasts, more are made while they have taken no longer than this.
-_PLANNING_SECONDS = 10
+# After the fewest forecasts, more are made while they have taken no longer than this.
+_FEWEST_FORECASTS, _MOST_FORECASTS, _PLANNING_SECONDS = 3, 24, 5
 # A longer search is forecast by its start.
 _FEWEST_SIMULATED, _MOST_SIMULATED = 128, 256
-# Measured: seconds to start Ray; for a worker job to join it; to write the outputs; and for MLflow to take a trial.
-_RAY_SECONDS, _JOIN_SECONDS, _OUTPUT_SECONDS, _TRIAL_SECONDS = 3.0, 4.0, 4.0, 0.002
+# Starting and ending are mostly imports, whose pace varies tenfold between file systems. So these are measured in imports
+# of Ray Tune: for the driver to start Ray; for a worker job to join it; for a slot to start; and for the outputs.
+_HEAD_IMPORTS, _JOIN_IMPORTS, _SLOT_IMPORTS, _OUTPUT_IMPORTS = 3.0, 2.5, 2.0, 1.5
+# Measured: seconds for an idle SLURM to start a job, and for the outputs and MLflow to take a trial.
+_SCHEDULING_SECONDS, _TRIAL_SECONDS = 1.0, 0.002
 # Measured: bytes in the journal, the tables and MLflow for each sweep, each trial and each value of a metric.
 _SWEEP_BYTES, _TRIAL_BYTES, _VALUE_BYTES = 12e6, 8e3, 250
 # The winner's weights are also in the model's folder and among MLflow's artifacts.
@@ -37,22 +39,27 @@ class Costs:
 
     def __init__(self, points: list[list[Timing]]) -> None:
         self.points = [sorted(timings, key=lambda timing: timing.members) for timings in points]
-        self.loadings = [sum(timing.loading for timing in timings) for timings in points]
         self.largest = [timings[-1] for timings in self.points]
         lengths = [timing.length for timing in self.largest if timing.length]
         self.length = round(fmean(lengths)) if lengths else None
 
     def loading(self, first: bool) -> float:
-        return max(self.loadings) if first else float(np.median(self.loadings))
+        if first:
+            return max(timing.loading for timing in self.largest)
+        return median(timing.reloading for timing in self.largest)
 
     def seconds(self, part: str, members: int) -> float:
-        return fmean(
-            float(np.interp(members, [one.members for one in timings], [getattr(one, part) for one in timings]))
-            for timings in self.points
-        )
+        return fmean(_on_line(timings[0], timings[-1], part, members) for timings in self.points)
 
     def saved(self, final: bool) -> float:
         return fmean(timing.final if final else timing.saved for timing in self.largest)
+
+
+def _on_line(small: Timing, large: Timing, part: str, members: int) -> float:
+    """A forecast may form a larger pack than any that was timed."""
+    low, high = getattr(small, part), getattr(large, part)
+    each = max(0.0, high - low) / (large.members - small.members) if small is not large else high / large.members
+    return high + each * (members - large.members)
 
 
 def estimate(plan: Plan, folder: Folder, say: Callable[[str], None]) -> dict[str, Any]:
@@ -118,17 +125,32 @@ def _measured(found: list[Findings], timed: list[Finding], pack: int) -> dict[st
 def _projected(plan: Plan, found: list[Findings], timed: list[Finding], pack: int) -> dict[str, Any]:
     costs, fitted = Costs([point.timings for point in timed]), min(point.timings[0].members for point in timed)
     short = _shortened(revised(plan, pack=fitted) if fitted < pack else plan)
-    ready = fmean(slot.ready for slot in found)
     forecasts: list[Forecast] = []
-    for seed, noise in enumerate(_NOISES):
-        if seed < 3 or sum(one.planning for one in forecasts) < _PLANNING_SECONDS:
+    for seed, noise in zip(range(_MOST_FORECASTS), itertools.cycle(_NOISES)):
+        if seed < _FEWEST_FORECASTS or sum(one.planning for one in forecasts) < _PLANNING_SECONDS:
             forecasts.append(forecast(short, costs, MadeUpCurves(plan, noise, seed)))
-    runs = [_totals(plan, short, one, costs, ready) for one in forecasts]
+    runs = [_totals(plan, short, one, costs, _overheads(plan, found)) for one in forecasts]
     ranges = {f"{name}_range": [f(run[name] for run in runs) for f in (min, max)] for name in ("seconds", "gpu_hours")}
     return {name: fmean(run[name] for run in runs) for name in runs[0]} | ranges | {"slots": plan.placement.slots}
 
 
-def _totals(plan: Plan, short: Plan, run: Forecast, costs: Costs, ready: float) -> dict[str, float]:
+class Overheads(NamedTuple):
+    """Seconds: from the start to the first pack; the part of that for which a worker is held; and after the last pack."""
+
+    start: float
+    joining: float
+    end: float
+
+
+def _overheads(plan: Plan, found: list[Findings]) -> Overheads:
+    imports, ready = fmean(slot.imports for slot in found), fmean(slot.ready for slot in found)
+    has_workers = plan.placement.mode != "local"
+    joining = (_JOIN_IMPORTS * has_workers + _SLOT_IMPORTS) * imports + ready
+    start = _HEAD_IMPORTS * imports + _SCHEDULING_SECONDS * has_workers + joining
+    return Overheads(start, joining, _OUTPUT_IMPORTS * imports)
+
+
+def _totals(plan: Plan, short: Plan, run: Forecast, costs: Costs, overheads: Overheads) -> dict[str, float]:
     search = [stint for stint in run.stints if stint.stage == "search"]
     searching, training = max(stint.end for stint in search), max(stint.end for stint in run.stints)
     epochs = {stage: sum(one.epochs for one in run.stints if one.stage == stage) for stage in ("search", "confirm")}
@@ -141,8 +163,9 @@ def _totals(plan: Plan, short: Plan, run: Forecast, costs: Costs, ready: float) 
         )
         scale = max(1.0, min(limits))
     trials, longer = run.trials * scale + run.confirmations, (scale - 1) * searching
-    lead = _RAY_SECONDS + ready + _JOIN_SECONDS * (plan.placement.mode != "local")
-    seconds = lead + training + longer + run.planning * scale + _OUTPUT_SECONDS + _TRIAL_SECONDS * trials
+    # The slots wait while the planner thinks.
+    longer += run.planning * scale
+    seconds = overheads.start + training + longer + overheads.end + _TRIAL_SECONDS * trials
     values = (epochs["search"] * scale + epochs["confirm"]) * costs.largest[0].metrics
     records = _SWEEP_BYTES + _TRIAL_BYTES * trials + _VALUE_BYTES * values
     kept = run.kept + _COPIES_OF_WINNER * costs.saved(True) if plan.traits.pauses else trials * costs.saved(True)
@@ -151,8 +174,10 @@ def _totals(plan: Plan, short: Plan, run: Forecast, costs: Costs, ready: float) 
         "confirmations": run.confirmations,
         "search_epochs": epochs["search"] * scale,
         "confirm_epochs": epochs["confirm"],
+        "start_seconds": overheads.start,
+        "training_seconds": training + longer,
         "seconds": seconds,
-        "gpu_hours": gpu_seconds(plan, run.stints, seconds, longer, _JOIN_SECONDS + ready) / 3600,
+        "gpu_hours": gpu_seconds(plan, run.stints, seconds, longer, overheads.joining) / 3600,
         "disk": records + kept,
         "peak_disk": records + max(kept, run.peak),
     }

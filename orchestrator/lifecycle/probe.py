@@ -51,14 +51,15 @@ class Findings(BaseModel):
     """One slot's."""
 
     node: str
-    #: Seconds until it could take its first pack.
+    #: Seconds for a new Python to import Ray Tune; and then for the slot to be able to take its first pack.
+    imports: float
     ready: float
     memory_limit: int
     points: list[Finding] = []
 
 
 def points(plan: Plan) -> list[tuple[Params, bool]]:
-    """An even sample of the space, then its two far corners and the included points: one for each kind of pack."""
+    """An even sample of the space, its two far corners and the included points: one for each kind of pack."""
     source, strata = random.Random(0), [(stratum + 0.5) / _SAMPLED_POINTS for stratum in range(_SAMPLED_POINTS)]
     orders = {name: source.sample(strata, len(strata)) for name in plan.space.dimensions}
 
@@ -74,7 +75,9 @@ def points(plan: Plan) -> list[tuple[Params, bool]]:
     for point in [*typical, *(extremes if plan.spec.space else [])]:
         costly = {name: value for name, value in point.items() if name not in ("seed", "epochs")}
         chosen.setdefault(plan.pack_signature(costly), (point, point in typical))
-    return list(chosen.values())
+    first, *others = chosen.values()
+    # Should the time run out, to know that the extremes fit matters more than a larger sample.
+    return [first, *sorted(others, key=lambda point: point[1])]
 
 
 def request_path(folder: Folder) -> Path:

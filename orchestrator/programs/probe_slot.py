@@ -1,6 +1,7 @@
 """One slot of a probe: `python -m orchestrator.programs.probe_slot DIR NUMBER GPUS MEMORY`."""
 
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -10,7 +11,7 @@ from orchestrator.lifecycle.probe import Finding, Findings, Request
 from orchestrator.search.assignments import slot_setup
 from orchestrator.store.folder import Folder
 from orchestrator.system import processes
-from trainables.engine.probe import Diverged, Probe, Stopped, TooLarge
+from trainables.engine.probe import OUT_OF_TIME, Diverged, Probe, Stopped, TooLarge
 from trainables.engine.slot import Slot
 from trainables.engine.stopwatch import Stopwatch, Timing
 from trainables.protocol import Assignment, Member
@@ -21,6 +22,12 @@ from trainables.runtime.files import write_text
 _LAST_START = 0.4
 
 
+def _import_seconds() -> float:
+    started = time.monotonic()
+    subprocess.run([sys.executable, "-P", "-c", "import ray.tune"], check=True)
+    return time.monotonic() - started
+
+
 class SlotProbe:
     def __init__(self, folder: Folder, number: int, memory: int) -> None:
         self.folder, self.number, self.memory = folder, number, memory
@@ -29,8 +36,8 @@ class SlotProbe:
         self.setup = slot_setup(self.plan, folder, None)
 
     def run(self) -> Findings:
+        found = Findings(node=node.name(), imports=_import_seconds(), ready=0, memory_limit=self.memory)
         started, slot = time.monotonic(), Slot(self.setup)
-        found = Findings(node=node.name(), ready=0, memory_limit=self.memory)
         # Its GPU admits one process, and another slot has it.
         if not slot.usable:
             return found
@@ -44,6 +51,9 @@ class SlotProbe:
             if time.monotonic() - started < _LAST_START * self.request.seconds:
                 found.points.append(finding := Finding(params=params, typical=typical))
                 self._try(watch, finding)
+            elif not typical:
+                # A smaller sample still gives an estimate, but nobody may take this one to fit.
+                found.points.append(Finding(params=params, typical=False, problem=OUT_OF_TIME))
         return found
 
     def _try(self, watch: Stopwatch, finding: Finding) -> None:

@@ -16,6 +16,7 @@ from trainables.runtime import meters
 
 _GUARD_SECONDS = 0.05
 _OUT_OF_MEMORY = ("out of memory", "OutOfMemory", "MemoryError", "can't allocate memory", "ALLOC_FAILED")
+OUT_OF_TIME = "the probe's time ran out. If its data had to be converted first, do that with `prepare`"
 
 
 class Stopped(Exception):
@@ -61,7 +62,7 @@ class Probe:
     def _check_time(self) -> None:
         if time.monotonic() > self.deadline:
             self.slot.assign(None)
-            raise Stopped("the probe's time ran out before it could be timed")
+            raise Stopped(OUT_OF_TIME)
 
     def reports(self, assignment: Assignment, **changes: object) -> Iterator[Report]:
         stem = assignment.checkpoint_stem.with_name(f"{assignment.checkpoint_stem.name}-{next(self.numbers)}")

@@ -1,7 +1,7 @@
 """Time a pack with a few seconds of each part of a trial."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trainables.engine import telemetry
@@ -16,8 +16,10 @@ _REPEATED_SECONDS = 30.0
 @dataclass
 class Timing:
     members: int
-    #: Seconds: to load the data and compile, once in a process; to start each pack; for an epoch; for the test.
+    #: Seconds to load the data and compile: in a new process, and after a pack with another seed or another model.
     loading: float = 0.0
+    reloading: float = 0.0
+    #: Seconds to start each pack, for an epoch, and for the test.
     start: float = 0.0
     epoch: float = 0.0
     test: float = 0.0
@@ -36,6 +38,7 @@ class Timing:
 class Stopwatch:
     def __init__(self, probe: Probe) -> None:
         self.probe, self.slot = probe, probe.slot
+        self.has_timed = False
 
     def measure(self, assignment: Assignment, timed: bool) -> Timing:
         """Unless it is `timed`, the pack only has to fit."""
@@ -74,13 +77,22 @@ class Stopwatch:
         if not timed:
             self._once(assignment, **last_step)
             return
+        reloaded = cold
+        if not self.has_timed and cold < (self.probe.deadline - time.monotonic()) / 8:
+            # That start may have prepared the data for the cache, where the sweep will find it ready.
+            others = [
+                replace(one, settings=one.settings | {"seed": 1 ^ one.settings["seed"]}) for one in assignment.members
+            ]
+            cold = self._once(assignment, checkpoint_seconds=0, members=others, fresh=True)[1]
+            reloaded = self._once(assignment, checkpoint_seconds=0)[1]
+        self.has_timed = True
         ending, _, timing.final = self._warm(assignment, timing, **last_step)
         timing.metrics = len(next(iter(ending.outcomes.values())).epochs[-1][2])
         # Its scores are of weights that have not been trained, and are thrown away.
         timing.test = self._warm(assignment, timing, test=True)[1]
         brief, warm, _ = self._once(assignment, checkpoint_seconds=0)
         timing.loading += max(0.0, cold - warm)
-        timing.start = warm - brief.seconds
+        timing.reloading, timing.start = max(0.0, reloaded - warm), warm - brief.seconds
         epochs, seconds, last = self._train(assignment, timing)
         if epochs:
             timing.epoch = seconds / epochs
