@@ -92,7 +92,8 @@ def test_packages_import_downwards_only_and_the_orchestrator_names_no_penalty():
 def test_no_imports_form_a_cycle():
     graph = {}
     for path in (*ROOT.glob("orchestrator/**/*.py"), *ROOT.glob("trainables/**/*.py")):
-        imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        run = re.sub(r"if TYPE_CHECKING:\n(    .*\n)+", "", path.read_text())
+        imports = [node for node in ast.walk(ast.parse(run)) if isinstance(node, ast.ImportFrom)]
         names = {
             name for node in imports for alias in node.names for name in (node.module, f"{node.module}.{alias.name}")
         }

@@ -13,6 +13,7 @@ from tests.support.sweeps import ROOT
 BENCHMARKS = {
     "overhead": "overhead:against_stock_stacks",
     "hydra": "overhead:against_hydra",
+    "tasks": "own_code:tasks",
     "functions": "own_code:functions",
     "scripts": "own_code:scripts",
     "scale": "overhead:scale",
@@ -24,14 +25,19 @@ BENCHMARKS = {
     "slurm": "slurm:latency",
 }
 # These count epochs, and so need no quiet machine. With the peers they take days, so they run only when named.
-SEARCH = {name: f"search:{name}" for name in ("regret", "baseline", "xor", "winners_cut", "imagenet", "race", "widening", "cost")}
+SEARCH = {
+    name: f"search:{name}"
+    for name in ("regret", "baseline", "xor", "winners_cut", "imagenet", "race", "widening", "cost")
+}
 
 parser = argparse.ArgumentParser(prog="./run benchmark", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(BENCHMARKS)}. Also: {', '.join(SEARCH)}")
 parser.add_argument("--data", type=Path, default=os.environ.get("ORCHESTRATOR_TEST_DATA"), help="the real data sets")
 parser.add_argument("--curves", type=Path, default=ROOT / "sweeps/curves", help="where recorded curves are kept")
 parser.add_argument("--seeds", type=int, default=2, help="search seeds for each task of LCBench and TaskSet")
-parser.add_argument("--kept", action="store_true", help="show the runs of search's peers that are kept, and make no more")
+parser.add_argument(
+    "--kept", action="store_true", help="show the runs of search's peers that are kept, and make no more"
+)
 parser.add_argument("--write", action="store_true", help="put the tables into docs/speed.md and docs/search.md")
 arguments = parser.parse_args()
 os.environ.update(QUIET_MLFLOW)

@@ -1,14 +1,57 @@
-"""Whole sweeps of users' own functions and scripts, beside the tools that they would otherwise use."""
+"""Whole sweeps of users' own tasks, functions and scripts, beside the tools that they would otherwise use."""
 
 import importlib.util
 import os
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 from tests.benchmarks.overhead import finished_runs, timed, xor
+from tests.benchmarks.small_tasks import BATCH
 from tests.support.sweeps import ROOT, Sweep, command
 
 _HERE = Path(__file__).parent
 _PEER = {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
+
+
+def task_spec(model, trials):
+    strength = {"low": 1e-5, "high": 1e-1, "log": True}
+    return {
+        "trainable": f"small_task_classes:{model}",
+        "import_path": str(_HERE),
+        "trials": trials,
+        "pruner": "none",
+        "confirm": "none",
+        "space": {"lr": {"low": 1e-4, "high": 1e-1, "log": True}, "lambda1": strength, "lambda2": strength},
+        "settings": {"epochs": 10, "batch_size": BATCH},
+    }
+
+
+def tasks(scratch, _):
+    yield (
+        "Network",
+        "Trials",
+        "Ours",
+        "Bare loop per core",
+        "×",
+        "Training a trial: ours, bare",
+        "Best score: ours, bare",
+    )
+    Sweep(scratch, xor(1), "first").run()
+    cores = len(os.sched_getaffinity(0))
+    for model, trials in (("Shallow", 1024), ("Mlp", 1024), ("Convnet", 1024), ("Mlp", 64), ("Recurrent", 256)):
+        (home := scratch / f"{model}{trials}").mkdir()
+        sweep = Sweep(home, task_spec(model, trials))
+        ours, started = timed(sweep.run), time.perf_counter()
+        line = [sys.executable, _HERE / "small_tasks.py", model, str(trials // cores), "10"]
+        loops = [subprocess.Popen(line, stdout=subprocess.PIPE) for _ in range(cores)]
+        scores, seconds = zip(*(map(float, loop.communicate()[0].split()) for loop in loops), strict=True)
+        peer, rows = time.perf_counter() - started, sweep.trials()
+        assert finished_runs(sweep.dir / "mlflow.db") == trials + 1
+        training = f"{1000 * sum(row['seconds'] for row in rows) / trials:.0f}, {1000 * sum(seconds) / trials:.0f} ms"
+        best = f"{max(row['objective'] for row in rows):.2f}, {max(scores):.2f}"
+        yield model, f"{trials:,}", f"{ours:.1f} s", f"{peer:.1f} s", f"**{peer / ours:.1f}**", training, best
 
 
 def functions(scratch, _):

@@ -174,7 +174,7 @@ import pkgutil, sys, trainables
 for name in ("ray", "mlflow", "optuna", "orchestrator", "pydantic", "scipy", "rich", "psutil"):
     sys.modules[name] = None
 for module in pkgutil.walk_packages(trainables.__path__, "trainables."):
-    if not module.name.endswith((".tune", ".slot", ".script_trainer", ".script_run")):
+    if not module.name.endswith((".tune", ".slot", ".script_trainer", ".script_run", ".probe")):
         __import__(module.name)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
