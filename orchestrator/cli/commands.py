@@ -20,8 +20,7 @@ def _open(arguments: Namespace, metrics: bool | str = False) -> Reader:
 
 
 def status(arguments: Namespace) -> None:
-    reader = _open(arguments)
-    found = statuses.status(reader, statuses.known_jobs(reader))
+    reader, found = statuses.quick_status(Folder.open(arguments.dir))
     print(json.dumps(found, indent=2) if arguments.json else text.as_text(found))
     if found["state"] == "finished" and not arguments.json:
         from orchestrator.outputs import findings

@@ -3,12 +3,12 @@
 from typing import Any
 
 from orchestrator.errors import Refusal
-from orchestrator.search.budget import is_waiting
+from orchestrator.lifecycle import tally
 from orchestrator.slurm import queue
 from orchestrator.store import telemetry
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader
-from orchestrator.store.state import UNFINISHED, State
+from orchestrator.store.state import State
 
 
 def submitted(state: State) -> bool:
@@ -62,23 +62,18 @@ def _phase(reader: Reader, jobs: list[queue.Job] | None, live: bool) -> tuple[st
     return state.phase, state.reason
 
 
-def status(reader: Reader, jobs: list[queue.Job] | None) -> dict[str, Any]:
+def status(reader: Reader, jobs: list[queue.Job] | None, counted: dict[str, Any] | None = None) -> dict[str, Any]:
     state, live = reader.state, _live(reader, jobs)
     phase, reason = _phase(reader, jobs, live)
-    failed = [trial for trial in state.trials.values() if trial.state == "failed"]
+    counted = counted or tally.tally(state, live)
     return {
         "name": state.plan.spec.name if state.has_plan else reader.folder.path.name,
         "state": phase,
         "reason": reason,
-        "trials": state.counts(live),
-        "total": max(state.plan.total, len(state.search)) if state.has_plan and state.plan.total else None,
-        "budget": _budget(state),
-        "confirm": state.counts(live, confirm=True),
+        **counted,
+        "seconds_left": counted["seconds_left"] if phase == "running" else None,
         "seconds": round(state.seconds, 1),
-        "seconds_left": seconds_left(state) if phase == "running" else None,
         "gpu_hours": round(state.gpu_seconds / 3600, 4),
-        "leaders": leaders(state),
-        "failures": [{"trial": trial.id, "params": trial.params, "error": trial.error} for trial in failed],
         "incidents": [
             {"owner": owner, "node": node, "count": count, "message": message}
             for (owner, node), (count, message) in state.incidents.items()
@@ -91,40 +86,15 @@ def status(reader: Reader, jobs: list[queue.Job] | None) -> dict[str, Any]:
     }
 
 
-def leaders(state: State, count: int = 5) -> list[dict[str, Any]]:
-    if not state.has_plan:
-        return []
-    trials = state.ranked()[:count]
-    if len(trials) < count:
-        training = [trial for trial in state.search if trial.state in UNFINISHED and trial.score is not None]
-        trials += sorted(training, key=lambda trial: -state.sign * (trial.score or 0.0))[: count - len(trials)]
-    return [{"trial": t.id, "objective": t.score, "epochs": t.epoch, "params": t.params} for t in trials]
-
-
-def _budget(state: State) -> dict[str, float] | None:
-    if not (state.has_plan and state.plan.spec.budget):
-        return None
-    return {"epochs": state.plan.budget_epochs, "spent": sum(trial.epoch for trial in state.trials.values())}
-
-
-def seconds_left(state: State) -> float | None:
-    """From the pace so far and, with pruning, how long trials have run."""
-    trained = sum(trial.epoch for trial in state.trials.values())
-    if not trained or not state.seconds:
-        return None
-    plan, spec, pace = state.plan, state.plan.spec, state.seconds / trained
-    full = max(plan.epochs(trial.params) or trial.epoch for trial in state.search[-100:])
-    # Most of the trials that wait at a rung go no further.
-    going = {trial for trial in state.trials.values() if trial.state in UNFINISHED and not is_waiting(plan, trial)}
-    stopped = [trial.epoch for trial in state.search if trial not in going]
-    typical = sum(stopped) / len(stopped) if stopped else full
-    search = max(0, (plan.total or 10**9) - len(state.search)) * typical * pace
-    if spec.time_budget:
-        search = min(search, max(0, spec.time_budget * 60 - state.seconds))
-    epochs = sum(max(0, full - trial.epoch) for trial in going)
-    if spec.confirm and len(state.trials) == len(state.search):
-        epochs += (spec.confirm.top + 1) * spec.confirm.seeds * full
-    return round(min(search + epochs * pace, max(0, plan.budget_epochs - trained) * pace))
+def quick_status(folder: Folder) -> tuple[Reader, dict[str, Any]]:
+    """The reader may not know the trials."""
+    if folder.tally.exists():
+        reader = Reader(folder, trials=False)
+        jobs = known_jobs(reader)
+        if counted := tally.kept(reader, _live(reader, jobs)):
+            return reader, status(reader, jobs, counted)
+    reader = open_sweep(folder)
+    return reader, status(reader, known_jobs(reader))
 
 
 def open_sweep(folder: Folder, metrics: bool | str = False) -> Reader:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.errors import Halt
+from orchestrator.lifecycle import tally
 from orchestrator.lifecycle.supervise import CRASHED, DONE, HALTED, SUPERSEDED
 from orchestrator.outputs.files import write_outputs
 from orchestrator.outputs.tables import write_tables
@@ -70,6 +71,7 @@ class Driver:
             journal.check()
             write_tables(self.folder, journal.state, live=False)
         journal.record(events.Close())
+        tally.keep(journal.reader)
 
     def _train(self, mirror: Mirror) -> tuple[events.SweepState, str]:
         state = self.journal.state

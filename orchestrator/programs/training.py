@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import Halt
+from orchestrator.lifecycle import tally
 from orchestrator.outputs.tables import write_tables
 from orchestrator.ray_cluster.head import Head
 from orchestrator.search import assignments
@@ -106,6 +107,7 @@ class Training:
         state.seconds += elapsed * bool(self.planner.running)
         if self.clock - self.recorded > _USAGE_SECONDS:
             self._record_usage()
+            tally.keep(self.journal.reader)
             self.mirror.revive()
             self._check_budget()
         if self.clock > self.tables_due:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from orchestrator.search.race import FEWEST_SEEDS, looks
 from orchestrator.spec.plan import Plan
-from orchestrator.store.state import UNFINISHED, State, Trial
+from orchestrator.store.state import UNFINISHED, State, Trial, is_waiting
 
 # Confirmation gets what it is likely to need, up to this share.
 _CONFIRM_SHARE = 0.6
@@ -108,9 +108,3 @@ class Budget:
             return False
         out_of_trials = len(self.state.search) >= (self.plan.total or math.inf)
         return out_of_trials or self.left - self.reserve + self.rest(trial) < self.plan.full_length
-
-
-def is_waiting(plan: Plan, trial: Trial) -> bool:
-    """Whether the trial stands at a rung, and trains on only if it is promoted."""
-    at_rung = trial.epoch in trial.rungs and trial.position == (trial.epoch, 0)
-    return plan.waits_at_rungs and trial.kind == "search" and trial.state == "pending" and at_rung

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from orchestrator.errors import Halt
 from orchestrator.search import longer, progress
-from orchestrator.search.budget import Budget, is_waiting
+from orchestrator.search.budget import Budget
 from orchestrator.search.confirm import Confirmation
 from orchestrator.search.faults import RULES, Faults
 from orchestrator.search.halving import Halving
@@ -22,7 +22,7 @@ from orchestrator.spec.schema import ADAPTIVE, MAX_TRIALS
 from orchestrator.store import events
 from orchestrator.store.checkpoints import Checkpoints, latest
 from orchestrator.store.journal import Writer
-from orchestrator.store.state import UNFINISHED, Trial
+from orchestrator.store.state import UNFINISHED, Trial, is_waiting
 from orchestrator.store.verdict import Verdict
 from trainables.engine.integrity import DamagedCheckpoint, verified
 from trainables.errors import StorageError
@@ -103,7 +103,9 @@ class Planner:
         size = min(size, left / slots)
         if self.plan.spec.sampler in ADAPTIVE and self.undrawn():
             # Without a number of trials, packs grow with the history.
-            horizon = min(self.plan.spec.trials or max(64, len(self.state.search)), 8 * (self.plan.spec.budget or math.inf))
+            horizon = min(
+                self.plan.spec.trials or max(64, len(self.state.search)), 8 * (self.plan.spec.budget or math.inf)
+            )
             size = min(size, horizon / (slots * ROUNDS))
         return max(1, math.ceil(size))
 
@@ -160,7 +162,9 @@ class Planner:
             names.append(name := f"{prefix}-{number:04}")
             happened.append(created := events.Create(name, number, kind, params, source.id if source else None))
             if kind == "search" and self.plan.own_seed:
-                created.seeds = {self.plan.own_seed: random.Random(f"{self.plan.spec.seed}/own/{number}").getrandbits(31)}
+                created.seeds = {
+                    self.plan.own_seed: random.Random(f"{self.plan.spec.seed}/own/{number}").getrandbits(31)
+                }
             elif kind == "include" and source:
                 created.seeds = source.seeds
                 happened += longer.inheritance(self.plan, self.journal.folder, source, name)

@@ -24,6 +24,7 @@ class Folder:
         #: Holds the address of the live driver, which is also its slots' lease, and what each job has used.
         self.run = root / "run"
         self.workers = self.run / "workers.json"
+        self.tally = self.run / "tally.json"
         self.cancellations = self.run / "cancel"
         self.telemetry = root / "telemetry.jsonl"
         #: Readable by the owner alone: the Ray token, the tracking URI and the jobs' setup lines.

@@ -23,7 +23,8 @@ from trainables.runtime.files import write_new
 
 HEARTBEAT_SECONDS = 5
 _SILENCE_SECONDS = 60
-_METRICS = b'{"event":"metrics"'
+_METRICS = (b'{"event":"metrics"',)
+_OF_TRIALS = (*_METRICS, *(b'{"event":"%s"' % name for name in (b"progress", b"create", b"start", b"test", b"discard")))
 
 
 class Superseded(Exception):
@@ -62,8 +63,9 @@ class Damage(NamedTuple):
 class Reader:
     """Follows a journal. Metrics are most of its bytes, and are only checked unless they are asked for."""
 
-    def __init__(self, folder: Folder, metrics: bool | str = False) -> None:
-        """`metrics` may name the one trial whose metrics are wanted."""
+    def __init__(self, folder: Folder, metrics: bool | str = False, trials: bool = True) -> None:
+        """`metrics` may name the one trial whose metrics are wanted. Without `trials`, their lines too are only checked."""
+        self._skipped = _METRICS if trials else _OF_TRIALS
         self.folder = folder
         self.metrics = metrics is True
         self._wanted = f'"trial":"{metrics}"'.encode() if isinstance(metrics, str) else None
@@ -126,7 +128,7 @@ class Reader:
     def _apply(self, line: bytes) -> bool:
         try:
             wanted = self.metrics or (self._wanted and self._wanted in line)
-            if wanted or not line.startswith(_METRICS) or not events.verify(line):
+            if wanted or not line.startswith(self._skipped) or not events.verify(line):
                 self.state.apply(events.decode(line))
         except ValueError:
             return False

@@ -290,3 +290,9 @@ class State:
 def shown_state(trial: Trial, live: bool) -> str:
     """Nothing is running in a sweep that has no driver."""
     return "pending" if trial.state == "running" and not live else trial.state
+
+
+def is_waiting(plan: Plan, trial: Trial) -> bool:
+    """Whether the trial stands at a rung, and trains on only if it is promoted."""
+    at_rung = trial.epoch in trial.rungs and trial.position == (trial.epoch, 0)
+    return plan.waits_at_rungs and trial.kind == "search" and trial.state == "pending" and at_rung

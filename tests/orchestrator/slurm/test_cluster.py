@@ -32,7 +32,8 @@ def test_a_head_and_two_workers(slurm, tmp_path):
     """Submitted from inside another job, in an awkward folder, with the code edited while it is queued."""
     shutil.copy(SUPPORT / "toy.py", tmp_path)
     notes = f"export HF_TOKEN=hf_s3cr3t; env > {tmp_path}/env-$SLURM_JOB_ID"
-    sweep = toy(tmp_path, 6, 15, "a $(touch pwned) 'b' %j\n#SBATCH --bad", workers=2, gpus=2, cpus=2, setup=[notes])
+    name, slow = "a $(touch pwned) 'b' %j\n#SBATCH --bad", {"pause": 0.5, "troubles": tmp_path}
+    sweep = toy(tmp_path, 6, 60, name, slow, workers=2, gpus=2, cpus=2, setup=[notes])
     outer = {
         "SLURM_JOB_ID": "999",
         "SLURM_MEM_PER_CPU": "7",
@@ -68,6 +69,8 @@ def test_a_head_and_two_workers(slurm, tmp_path):
     assert len(temps) == 3
     for temp, raylet in temps.items():
         assert Path(f"/proc/{raylet.pid}/root{temp}").stat().st_mode & 0o777 == 0o700
+    wait_for(lambda: len({(step.job, step.gpus) for step in sweep.steps()}) == 4)
+    (tmp_path / "hurry").touch()
     assert "finished" in sweep.run("--wait").stdout
     finish(sweep, slurm, 6)
 
