@@ -44,7 +44,7 @@ def report(arguments: Namespace) -> None:
         write_study(reader.folder.study, reader.state.plan, reader.state)
     except OSError as error:
         raise Refusal(f"cannot write to {reader.folder.path}: {error.strerror}. Copy the folder first") from error
-    print(results.wording(reader.state).headline, reader.folder.report, sep="\n")
+    print(results.wording(reader.state).headline, *results.cautions(reader.state), reader.folder.report, sep="\n")
 
 
 def export(arguments: Namespace) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from orchestrator.outputs import widening
+from orchestrator.search import standings
 from orchestrator.search.results import winner_of
 from orchestrator.spec.plan import Plan, describe
 from orchestrator.store.folder import Folder
@@ -38,11 +39,18 @@ def _view(plan: Plan, trial: Trial) -> TrialView:
     return TrialView(f"{trial.id} ({describe(trial.params)})", plan.settings(trial.params), trial.history)
 
 
+def _winner_view(state: State, winner: Trial) -> TrialView:
+    """A confirmed winner is judged by its means, as the report draws it."""
+    rows = standings.confirmed(state).rows[:1] if state.verdict and state.verdict.confirmed else []
+    history = standings.mean_history(standings.repeats(state, rows)[0]) if rows else winner.history
+    return TrialView("the winner" if state.verdict else "the leader", state.plan.settings(winner.params), history)
+
+
 def findings(state: State) -> tuple[list[Advice], list[Curves]]:
     """The findings, and the further curves that the trainables ask for."""
     plan, winner = state.plan, winner_of(state)
     views = [_view(plan, trial) for trial in state.search]
-    extras, curves = report_extras(views, _view(plan, winner) if winner else None)
+    extras, curves = report_extras(views, _winner_view(state, winner) if winner else None)
     settled = {name for extra in extras for name in extra.too_high}
     edges = [
         Advice(text, widening.with_more_trials(state, overrides))
@@ -50,10 +58,10 @@ def findings(state: State) -> tuple[list[Advice], list[Curves]]:
         if winner and name not in settled
         for text, overrides in widening.at_edge(state, winner, name)
     ]
-    own = [
-        Advice(extra.text, widening.with_more_trials(state, widening.lowered(state, extra.too_high)))
-        for extra in extras
-    ]
+    own = []
+    for extra in extras:
+        overrides = widening.lowered(state, extra.too_high) + (widening.longer(plan) if extra.too_short else [])
+        own.append(Advice(extra.text, widening.with_more_trials(state, overrides)))
     return [*edges, *own, *map(Advice, _casualties(plan, state))], curves
 
 

@@ -147,6 +147,11 @@ def lowered(state: State, names: tuple[str, ...]) -> list[str]:
     return overrides
 
 
+def longer(plan: Plan) -> list[str]:
+    epochs = None if "epochs" in plan.spec.space else plan.epochs({})
+    return [f"settings.epochs={2 * epochs}"] if epochs else []
+
+
 def with_more_trials(state: State, overrides: list[str]) -> tuple[str, ...]:
     """A sweep that has spent its allowance would accept a wider range and train nothing."""
     spec = state.plan.spec

@@ -50,6 +50,11 @@ def rounded(found: Interval, sign: str = "") -> str:
     return f"{shown(mean, sign)}{exponent} ± {shown(margin)}{exponent}"
 
 
+def rounded_mean(found: Interval) -> str:
+    """The digits of the mean that its interval supports."""
+    return rounded(found).partition(" ")[0]
+
+
 def aligned(cells: list[list[str]], gap: str = "  ") -> list[str]:
     """A line for each row, in columns."""
     rows = [[" ".join(cell.split()) for cell in row] for row in cells]

@@ -1,6 +1,6 @@
 """The winner and the verdict, as data and in words."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from orchestrator.search import standings
@@ -18,8 +18,9 @@ class Wording:
     #: Who won, and with what scores where there is no table.
     winner: list[str]
     #: The headings, then the winner and its rivals.
-    table: list[list[str]]
-    notes: list[str]
+    table: list[list[str]] = field(default_factory=list)
+    #: How to read the table.
+    notes: list[str] = field(default_factory=list)
 
 
 def winner_of(state: State) -> Trial | None:
@@ -77,18 +78,18 @@ def progress(state: State, live: bool) -> str:
 def sentences(state: State) -> list[str]:
     """The verdict as lines of plain text, the headline first."""
     said = wording(state)
-    return [said.headline, *said.winner, *(f"  {line}" for line in aligned(said.table)), *said.notes]
+    return [said.headline, *said.winner, *(f"  {line}" for line in aligned(said.table)), *said.notes, *cautions(state)]
 
 
 def wording(state: State) -> Wording:
     plan, verdict, trial = state.plan, state.verdict, winner_of(state)
-    objective, notes = plan.traits.objective, cautions(state)
+    objective = plan.traits.objective
     if trial is None:
-        return Wording("Partial: no trial is complete, so there is no winner.", [], [], notes)
+        return Wording("Partial: no trial is complete, so there is no winner.", [])
     if verdict is None:
         headline = "Partial: the sweep has not finished, so the leader is neither confirmed nor scored on test."
         leader = f"Leader so far: {trial.id}, {describe(trial.params)}, with validation {objective} {trial.score:.4g}."
-        return Wording(headline, [leader], [], notes)
+        return Wording(headline, [leader])
     winner = [f"Winner: {trial.id}, {describe(verdict.params)}."]
     if not verdict.confirmed:
         winner += [f"Validation {objective}: {trial.score:.4g}.", *_tests(verdict.test)]
@@ -97,13 +98,13 @@ def wording(state: State) -> Wording:
                 f"{top.id} scored {top.score:.4g}, but that looks like luck. Judged by its neighbours too, the winner "
                 f"has the best mean, about {rounded(possible(objective, verdict.estimate, top.score or 0.0))}."
             )
-        return Wording(_unconfirmed(plan, verdict), winner, [], notes)
+        return Wording(_unconfirmed(plan, verdict), winner)
     table = standings.confirmed(state)
-    table = replace(table, rows=table.rows[: 1 + len(verdict.comparisons)])
+    table = replace(table, rows=[replace(row, winner_there=None) for row in table.rows[: 1 + len(verdict.comparisons)]])
     others = _tests({name: found for name, found in table.rows[0].test.items() if name != plan.objective.test})
     if any(rival.difference is None for rival in verdict.comparisons):
         others.append("A row with no lead had too few seeds scored to compare.")
-    return Wording(_headline(plan, verdict), winner, table.cells(every_test=False), [table.caption, *others, *notes])
+    return Wording(_headline(plan, verdict), winner, table.cells(every_test=False), [table.caption, *others])
 
 
 def _tests(found: dict[str, Interval]) -> list[str]:
@@ -112,6 +113,7 @@ def _tests(found: dict[str, Interval]) -> list[str]:
 
 
 def cautions(state: State) -> list[str]:
+    """What limits the verdict. They go wherever it or its table is shown."""
     plan, notes = state.plan, []
     if plan.objective.best:
         notes.append("Each trial is scored at its best epoch.")
@@ -122,7 +124,7 @@ def cautions(state: State) -> list[str]:
     if plan.changed_sources:
         notes.append(
             f"These results come from differing versions of {', '.join(plan.changed_sources)}, "
-            "so they may not be comparable: --keep-results kept the earlier ones."
+            "so they may not be comparable: --keep-results or `retry` kept the earlier ones."
         )
     if state.verdict and state.phase == "queued":
         notes.append("The sweep has been started again, so this verdict may change.")
@@ -130,9 +132,11 @@ def cautions(state: State) -> list[str]:
 
 
 def _label(plan: Plan, control: str | None) -> str:
-    return next(
-        (one.label for one in plan.controls if one.name == control), "the control" if control else "the runner-up"
-    )
+    found = next((one for one in plan.controls if one.name == control), None)
+    if found is None:
+        return "the control" if control else "the runner-up"
+    numbered = len(plan.controls) > 1 and found not in plan.traits.controls
+    return f"{found.label} ({describe(found.settings)})" if numbered else found.label
 
 
 def _unconfirmed(plan: Plan, verdict: Verdict) -> str:
@@ -148,8 +152,9 @@ def _unconfirmed(plan: Plan, verdict: Verdict) -> str:
 def _headline(plan: Plan, verdict: Verdict) -> str:
     assert verdict.confirmed
     if won_as := verdict.confirmed.control:
-        lacks = next((getattr(one, "lacks", "") for one in plan.controls if one.name == won_as), "") or "a gain over it"
-        return f"A control won: {_label(plan, won_as)} did best, so there is no evidence for {lacks}."
+        if lacks := next((one.lacks for one in plan.controls if one.name == won_as), ""):
+            return f"A control won: {_label(plan, won_as)} did best, so there is no evidence for {lacks}."
+        return f"The search found no gain: on fresh seeds, {_label(plan, won_as)} did best."
     where = "on test" if plan.objective.test else "on fresh seeds"
     beaten = {one.control: bool(one.difference and one.difference.gain) for one in verdict.comparisons}
     if not plan.controls:

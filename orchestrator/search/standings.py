@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, field
 
 from orchestrator.search.figures import possible, rounded
+from orchestrator.search.intervals import interval
 from orchestrator.spec.plan import Plan, describe
 from orchestrator.store.state import State, Trial
 from orchestrator.store.verdict import Candidate, Interval
@@ -22,6 +23,8 @@ class Row:
     #: For a configuration that was confirmed: winner, control, runner-up or candidate, and the trial that it comes from.
     role: str = ""
     source: str = ""
+    #: Where it had fewer seeds than the winner: the winner's validation score on those. Some seeds are easier than others.
+    winner_there: Interval | None = None
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Table:
         """Each column of means that has any, under its heading."""
         tests = dict.fromkeys(name for row in self.rows for name in row.test)
         columns = {f"validation {self.plan.traits.objective}": [row.validation for row in self.rows]}
+        columns["winner on the same seeds"] = [row.winner_there for row in self.rows]
         for name in tests if every_test else tests.keys() & {self.plan.objective.test}:
             columns[test_heading(name)] = [row.test.get(name) for row in self.rows]
         columns[self.difference] = [row.difference for row in self.rows]
@@ -59,6 +63,10 @@ class Table:
         if all(row.seeds < 2 for row in self.rows):
             return "Each score is from one seed, so it has no interval."
         explained = f" {self.explanation}" if any(row.difference for row in self.rows) else ""
+        if any(row.winner_there for row in self.rows):
+            explained += (
+                " Seeds differ in difficulty, so compare a row that has fewer with the winner on the same seeds."
+            )
         return f"Means over seeds, with 95% intervals.{explained}"
 
 
@@ -101,6 +109,7 @@ def within_bounds(state: State, rows: list[Row]) -> list[Row]:
     highest = max((trial.score or 0.0 for trial in state.trials.values()), default=0.0)
     for row in rows:
         row.validation = row.validation and possible(objective.metric, row.validation, highest)
+        row.winner_there = row.winner_there and possible(objective.metric, row.winner_there, highest)
         row.test = {
             name: possible(name, found, highest if name == objective.test else 0.0)
             for name, found in row.test.items()
@@ -116,8 +125,18 @@ def _lead(difference: Interval | None, sign: int) -> Interval | None:
     return Interval(mean=-difference.mean, low=low, high=high)
 
 
+def _set_beside_winner(state: State, rows: list[Row]) -> None:
+    """The winner is the first row."""
+    ours, *theirs = repeats(state, rows)
+    scores = {run.params["seed"]: run.score for run in ours if run.score is not None}
+    for row, runs in zip(rows[1:], theirs, strict=True):
+        shared = [scores[seed] for run in runs if (seed := run.params["seed"]) in scores]
+        if row.validation and len(shared) == row.seeds < rows[0].seeds:
+            row.winner_there = interval(shared)
+
+
 def confirmed(state: State) -> Table:
-    """The winner, the rivals that it was compared with, then the other candidates, best first. Empty with no verdict."""
+    """The winner, the rivals that it was compared with, then the others by how far they got. Empty with no verdict."""
     plan, verdict = state.plan, state.verdict
     if verdict is None:
         return Table(plan, [])
@@ -131,10 +150,12 @@ def confirmed(state: State) -> Table:
         rows.append(row(rival, role, rival.test, _lead(rival.difference, state.sign)))
     listed = [one.params for one in rows]
     others = [one for one in verdict.candidates if one.params not in listed]
-    others.sort(key=lambda one: (not one.validation, -state.sign * one.validation.mean if one.validation else 0))
+    others.sort(key=lambda one: (-one.seeds, -state.sign * one.validation.mean if one.validation else 0))
     rows += [row(one, "control" if one.control else "candidate", {}) for one in others]
+    if verdict.confirmed:
+        _set_beside_winner(state, rows)
     where = "test" if plan.objective.test else "validation"
     widened = any(one.choices * one.looks > 1 for rival in verdict.comparisons if (one := rival.difference))
-    explanation = f"The lead is on {where}, paired by seed"
+    explanation = f"The lead is on {where}, over the seeds that both had"
     explanation += "; its interval is widened for the luck in picking a winner." if widened else "."
     return Table(plan, within_bounds(state, rows), "winner's lead", explanation)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from orchestrator.search import results, standings
-from orchestrator.search.figures import rounded
+from orchestrator.search.figures import rounded, rounded_mean
 from orchestrator.spec.plan import Plan
 from orchestrator.store.state import State, Trial
 from orchestrator.tracking import markdown, names, order
@@ -37,7 +37,7 @@ def outdated(
     runs += [
         _withdrawn(state, key, stored(key)) for key in known if standings.is_run_key(key) and key not in candidates
     ]
-    runs += [_candidate_run(plan, state, *one, stored(key)) for key, one in candidates.items()]
+    runs += [_candidate_run(plan, state, *one, stored(key), report) for key, one in candidates.items()]
     runs += [trial_run(plan, state, trial, live, stored(trial.id)) for trial in trials]
     return [run for run in runs if run.revision != stored(run.key)]
 
@@ -46,12 +46,13 @@ def report_link(experiment: str, known: dict[str, Known]) -> str:
     return f"#/experiments/{experiment}/runs/{known[SWEEP].run_id}/artifacts/report.html"
 
 
-def _description(state: State, progress: str, slots: Slots | None, report: str) -> str:
+def _description(state: State, status: str, slots: Slots | None, report: str) -> str:
     """MLflow folds all but the first three lines away."""
     said = results.wording(state)
     parts = [
         f"**{markdown.text(said.headline)}**",
-        f"The sweep is {progress}.{f' [Open the report]({report}).' if report else ''}",
+        f"{status}{f' [Open the report]({report}).' if report else ''}",
+        *map(markdown.text, results.cautions(state)),
     ]
     parts += [f"**{markdown.text(warning)}**" for warning in slots.warnings()] if slots else []
     parts += [*map(markdown.text, said.winner), markdown.block(said.table), *map(markdown.text, said.notes)]
@@ -73,7 +74,7 @@ def _sweep_run(plan: Plan, state: State, live: bool, stored: Revision, slots: Sl
         "starved": starved,
         "result": results.wording(state).headline if over else f"{'GPU starved; ' * starved}{progress}",
         order.TAG: order.FINISHED_SWEEP if over else order.UNFINISHED_SWEEP,
-        "mlflow.note.content": _description(state, progress, slots, report),
+        "mlflow.note.content": _description(state, f"The sweep is {progress}.", slots, report),
     }
     name = plan.spec.name if over else f"{plan.spec.name} (partial)"
     start, end = milliseconds(state.created), None if live else milliseconds(state.updated)
@@ -87,7 +88,7 @@ def _sweep_run(plan: Plan, state: State, live: bool, stored: Revision, slots: Sl
 
 
 def _candidate_run(
-    plan: Plan, state: State, place: int, row: standings.Row, repeats: list[Trial], stored: Revision
+    plan: Plan, state: State, place: int, row: standings.Row, repeats: list[Trial], stored: Revision, report: str
 ) -> Run:
     """Every metric is a mean over the fresh seeds."""
     assert row.validation
@@ -95,6 +96,15 @@ def _candidate_run(
     start = milliseconds(min((run.started or 0 for run in repeats), default=state.created))
     end = milliseconds(max((run.ended or 0 for run in repeats), default=state.created))
     group = {plan.traits.group: settings[plan.traits.group]} if plan.traits.group in settings else {}
+    # The name has the mean too, since it is the one column that every view shows.
+    words, result = (
+        [rounded(row.validation), *map(str, group.values())],
+        f"{rounded(row.validation)} on {row.seeds} seeds",
+    )
+    if row.winner_there:
+        # On its own, a mean over a few easy seeds would seem to beat the winner's.
+        words = [*(f"{value}," for value in group.values()), f"out after {row.seeds} seeds"]
+        result = f"{rounded_mean(row.validation)}; winner {rounded_mean(row.winner_there)} on these {row.seeds} seeds"
     tags = {
         "state": "confirmed",
         "phase": "candidate",
@@ -102,7 +112,10 @@ def _candidate_run(
         **group,
         "winner": row.role == "winner",
         "source_trial": row.source,
-        "result": f"{rounded(row.validation)} on {row.seeds} seeds",
+        "result": result,
+        "mlflow.note.content": _description(
+            state, f"This run's metrics are means over {row.seeds} fresh seeds.", None, report
+        ),
         order.TAG: order.WINNER if row.role == "winner" else f"{order.CANDIDATE}{place:04}",
     }
     last_epoch, _, printed = history[-1] if history else (0, 0.0, {})
@@ -115,8 +128,7 @@ def _candidate_run(
     scores += points({name: value for name, value in finals.items() if name not in printed}, end, last_epoch)
     curves = [point for epoch, time, values in history for point in points(values, milliseconds(time), epoch)]
     params = {name: value for name, value in parameters(plan, row.params).items() if name != "seed"}
-    # The name has the mean too, since it is the one column that every view shows.
-    name = " ".join([f"{row.role}:", rounded(row.validation), *map(str, group.values())])[:LONGEST_NAME]
+    name = " ".join([f"{row.role}:", *words])[:LONGEST_NAME]
     run = Run(key, name, SWEEP, "FINISHED", start, end, params, names.texts(tags), [*curves, *scores])
     run.revision = Revision(attempt=digest(scores), content=digest((run.name, run.tags)))
     run.replaces = stored.attempt not in ("", run.revision.attempt)

@@ -43,7 +43,7 @@ def _view(plans: list[Plan], sweep_id: str | None) -> dict[str, Any]:
     columns += dict.fromkeys(column for plan in plans for column in _columns(plan))
     while len(json.dumps(columns)) > _LONGEST_COLUMNS:
         columns.pop()
-    widths = {_NAME: 250, _RESULT: 230}
+    widths = {_NAME: 250, _RESULT: 250}
     return _search(sweep_id) | {"selectedColumns": columns, "columnOrder": [_NAME, *columns], "columnWidths": widths}
 
 

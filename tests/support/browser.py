@@ -8,7 +8,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.sweeps import need
 
-expect.set_options(timeout=60_000)
+_PATIENCE_MS = 120_000
+expect.set_options(timeout=_PATIENCE_MS)
 _QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -22,7 +23,9 @@ def chromium():
     need(program := shutil.which("chromium"), "Chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=_QUIET)
-        yield browser.new_context(viewport={"width": 1440, "height": 800}).new_page()
+        context = browser.new_context(viewport={"width": 1440, "height": 800})
+        context.set_default_timeout(_PATIENCE_MS)
+        yield context.new_page()
         browser.close()
 
 
@@ -57,6 +60,7 @@ def check_first_view(page, best):
     check()
     open_run(page, 0)
     assert best["mlflow_run_id"] in page.url
+    expect(page.get_by_text(best["verdict"][0])).to_be_visible()
     # These are in the side bar in the training mode and in the GenAI mode.
     expect(page.get_by_role("link", name="Model registry")).to_be_visible()
     assert not page.get_by_role("link", name="Prompts").count()

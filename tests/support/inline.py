@@ -15,9 +15,9 @@ from trainables.runtime.hardware import CPU
 _numbers = itertools.count()
 
 
-def open_planner(home, spec, *overrides):
+def open_planner(home, spec, *overrides, **options):
     (home / "spec.yaml").write_text(json.dumps(spec, default=str))
-    plan, reader = launch.prepare(home / "spec.yaml", overrides, home / "sweep", local=True)
+    plan, reader = launch.prepare(home / "spec.yaml", overrides, home / "sweep", local=True, **options)
     reader.folder.create()
     journal = Writer(Reader(reader.folder, metrics=True), identify(reader.folder))
     journal.record(events.Launch(plan), events.Replan(plan))

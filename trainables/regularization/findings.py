@@ -31,7 +31,7 @@ def findings(trials: list[TrialView], winner: TrialView | None) -> list[Finding]
         text = f"The features collapsed in {counted(collapsed)}: {seen}. The penalty outweighs the loss, so lower λ₁ and λ₂."
         return [Finding(text, too_high=LAMBDAS)]
     collapse = [f"The features collapsed in {counted(collapsed)}: {seen}."] if collapsed else []
-    return list(map(Finding, [*(_balance(winner) if winner else ()), *collapse, *_drift(measured)]))
+    return [*(_balance(winner) if winner else ()), *map(Finding, [*collapse, *_drift(measured)])]
 
 
 def _penalised(trial: TrialView) -> bool:
@@ -44,21 +44,23 @@ def _collapsed(trial: TrialView) -> bool:
     return bool(trial.history) and trial.history[-1][2].get("norm/features", COLLAPSED) < COLLAPSED
 
 
-def _balance(winner: TrialView) -> Iterator[str]:
+def _balance(winner: TrialView) -> Iterator[Finding]:
     ratio = winner.history[-1][2].get("balance/ratio") if winner.history else None
     if ratio is None:
         return
+    ended = f"For {winner.label}, the ratio of the penalty's feature term to its weight term ended at"
     if BALANCED[0] <= ratio <= BALANCED[1]:
-        yield f"The best trial's balance ratio ended at {ratio:.3f}, close to the 1 of Lemma 1."
+        yield Finding(f"{ended} {ratio:.2f}, close to the 1 that it has at a stationary point (Lemma 1).")
     elif winner.settings.get("penalty") == "weighted":
-        yield (
-            f"The best trial's balance ratio ended at {ratio:.3g}, far from 1. That is expected of the weighted penalty "
+        yield Finding(
+            f"{ended} {ratio:.2g}, far from 1. That is expected of the weighted penalty "
             "once the training data is fitted, since it then has no finite optimum."
         )
     else:
-        yield (
-            f"The best trial's balance ratio ended at {ratio:.3g}, still far from 1, so training stopped short of a "
-            "stationary point. Its score may change with more epochs or a higher learning rate."
+        yield Finding(
+            f"{ended} {ratio:.2g}, still far from 1, so training stopped short of a stationary point. "
+            "Its score may change with more epochs.",
+            too_short=True,
         )
 
 

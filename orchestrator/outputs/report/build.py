@@ -63,6 +63,8 @@ def _page(state: State, live: bool) -> str:
     model = fitted(plan, state)
     shares = model.importances() if model else {}
     confirmed = standings.confirmed(state)
+    # The verdict's own table has the scores on test.
+    race = replace(confirmed, rows=[replace(row, test={}, difference=None) for row in confirmed.rows])
     means = across_seeds(state) if "seed" in plan.spec.space or plan.spec.include else standings.Table(plan, [])
     means = replace(means, rows=means.rows[:_MOST_MEANS] if any(row.seeds > 1 for row in means.rows) else [])
     environment = Environment(
@@ -76,10 +78,13 @@ def _page(state: State, live: bool) -> str:
         live=live and state.wants_to_run,
         partial=state.verdict is None or state.phase == "queued",
         verdict=results.wording(state),
-        confirmed=confirmed,
+        cautions=results.cautions(state),
+        race=race,
         dropped=bool(state.verdict and any(one.dropped for one in state.verdict.candidates)),
         keys=[standings.run_key(row.params) for row in confirmed.rows],
-        leads=charts.differences(confirmed, "A gain is claimed only where the whole interval is right of 0"),
+        leads=charts.differences(
+            confirmed, "The winner's lead over each rival. It counts as a gain only if the whole interval is above 0"
+        ),
         findings=found,
         means=means,
         across_seeds=[*charts.differences(means, means.explanation), *seeds.mean_curves(plan, state)],

@@ -40,22 +40,27 @@ function sample(trials, most) {
   return trials.length <= most ? trials : trials.filter((_, place) => place < best || place % step === 0);
 }
 
-const note = (drawn, all) => drawn.length < all.length ? `The best, and a sample of the rest: ${drawn.length} of ${all.length} trials.` : "";
+const note = (drawn, all) => drawn.length < all.length ? `Shown: the best and a sample, ${drawn.length} of ${all.length} trials.` : "";
 
-// The worst tenth share a colour, so that a few collapsed trials do not flatten the rest.
+// The worst of the scores and of the estimates share a colour, so that a region of collapse does not flatten the rest.
 const scores = data.trials.filter(trial => trial.cells[RANK]).map(trial => trial.cells[SCORE]);
-const [lowest, highest] = data.sign > 0 ? [0.1, 1] : [0, 0.9];
-const shades = {colorscale: "Viridis", reversescale: data.sign < 0, colorbar: {thickness: 12, outlinewidth: 0}};
+const estimates = data.landscapes.flatMap(({estimate}) => estimate?.z?.flat() ?? []).filter(value => value !== null);
+const ends = [[scores, 0.1], [estimates, 0.3]].filter(([values]) => values.length)
+  .flatMap(([values, worst]) => (data.sign > 0 ? [worst, 1] : [0, 1 - worst]).map(share => quantile(values, share)));
+const shades = {
+  colorscale: "Viridis", reversescale: data.sign < 0, colorbar: {thickness: 12, outlinewidth: 0},
+  ...(ends.length && {cmin: Math.min(...ends), cmax: Math.max(...ends)}),
+};
 
-function landscape({axes, group, estimate}) {
+function landscape({axes, group, estimate, sliced}) {
   const flat = axes.length === 1, columns = axes.map(([name]) => data.columns.lastIndexOf(name));
   const [x, y] = flat ? [columns[0], SCORE] : columns;
   const fits = trial => trial?.cells && (group === null || trial.group === group) && [x, y].every(at => typeof trial.cells[at] === "number")
     && axes.every(([, log], place) => !log || trial.cells[columns[place]] > 0);
   const all = view.passing.filter(fits), drawn = sample(all, MOST_POINTS);
   const within = (...states) => drawn.filter(trial => states.includes(trial.cells[STATE]));
-  const points = (name, trials, marker) => ({
-    name, marker, mode: "markers", x: trials.map(trial => trial.cells[x]), y: trials.map(trial => trial.cells[y]),
+  const points = (name, trials, marker, showlegend = true) => ({
+    name, marker, showlegend, mode: "markers", x: trials.map(trial => trial.cells[x]), y: trials.map(trial => trial.cells[y]),
     customdata: trials.map(trial => trial.id), text: trials.map(hover), hoverinfo: "text",
   });
   // The best are drawn last, on top.
@@ -66,14 +71,15 @@ function landscape({axes, group, estimate}) {
     points("diverged or failed", within("diverged", "failed"), {symbol: "x", color: WINNER}),
     points("complete", complete, {size: 9, line: {color: "#fff", width: 1}, ...shade}),
     points(byId.get(data.winner)?.cells?.[ROLE], [byId.get(data.winner)].filter(fits), {...ring, symbol: "star-open", color: WINNER, size: 18}),
-    points("chosen", [chosenTrial()].filter(fits), {...ring, color: CHOSEN, size: 24}),
+    points("chosen", [chosenTrial()].filter(fits), {...ring, color: CHOSEN, size: 24}, false),
   ].filter(trace => trace.x.length);
-  if (estimate) {
-    traces.unshift({...estimate, type: "contour", coloraxis: "coloraxis", hoverinfo: "skip", contours: {coloring: "heatmap"}, line: {width: 0}, opacity: 0.75});
-  }
+  const behind = flat ? {name: "estimate", mode: "lines", line: {color: LEADER, width: 1.5}}
+    : {type: "contour", coloraxis: "coloraxis", contours: {coloring: "heatmap"}, line: {width: 0.5, color: "rgba(255, 255, 255, 0.5)"}};
+  if (estimate) traces.unshift({...estimate, ...behind, hoverinfo: "skip"});
   const layout = {xaxis: axis(...axes[0]), yaxis: flat ? axis(data.columns[SCORE]) : axis(...axes[1])};
-  if (!flat) layout.coloraxis = {...shades, cmin: quantile(scores, lowest), cmax: quantile(scores, highest)};
-  const remark = estimate ? "Behind the trials is the model's estimate of the mean. " : "";
+  if (!flat) layout.coloraxis = {...shades};
+  const held = sliced ? ", with the other settings as in the best trial" : "";
+  const remark = estimate ? `The ${flat ? "line" : "background"} is a model's estimate of the mean over seeds${held}. ` : "";
   return {traces, layout, remark: remark + note(drawn, all)};
 }
 
@@ -115,11 +121,12 @@ function curves(index) {
     ...faint,
     lines(`best ${leaders.length}`, leaders, index, {color: LEADER, width: 1.5}),
     lines(winner[0]?.cells?.[ROLE] ?? "winner", winner, index, {color: WINNER, width: 3}),
-    lines(chosen[0]?.title ?? "chosen", chosen, index, {color: CHOSEN, width: 3}),
+    lines("chosen", chosen, index, {color: CHOSEN, width: 3}),
   ].filter(trace => trace.x.length);
   const layout = curveLayout(index, traces), whole = document.getElementById("whole").checked;
   if (data.metrics[index].metric === data.columns[SCORE] && !whole) Object.assign(layout.yaxis, closeUp([...leaders, ...winner, ...chosen], index));
-  return {traces, layout: {...layout, uirevision: `${whole} ${view.chosen}`}, remark: note(drawn, all)};
+  const remark = (chosen[0]?.title ? `Chosen: ${chosen[0].title.toLowerCase()}. The others are single runs. ` : "") + note(drawn, all);
+  return {traces, layout: {...layout, uirevision: `${whole} ${view.chosen}`}, remark};
 }
 
 function ownCurve(index) {

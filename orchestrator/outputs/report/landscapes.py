@@ -5,6 +5,7 @@ from typing import Any
 from orchestrator.outputs.report.trials import group_setting, short
 from orchestrator.outputs.widening import Span, is_number, span_of
 from orchestrator.search.estimates import Estimates
+from orchestrator.spec.plan import SEEDS
 from orchestrator.store.state import State, Trial
 
 _GRID = 25
@@ -43,8 +44,10 @@ def _landscape(
     title = f"{state.plan.objective.metric} over {' and '.join(spans)}"
     chart: dict[str, Any] = {"axes": [[name, span.log] for name, span in spans.items()], "group": group}
     chart["title"] = f"{group}: {title}" if group and group != "trials" else title
-    if model and len(spans) == 2:
-        chart["estimate"] = _estimate(state, model, spans, max(trials, key=state.merit))
+    if model:
+        best, drawn = max(trials, key=state.merit), {*spans, *SEEDS, group and group_setting(state.plan)}
+        chart["estimate"] = _estimate(state, model, spans, best)
+        chart["sliced"] = any(name in best.params and name not in drawn for name in state.plan.spec.space)
     return chart
 
 
@@ -57,6 +60,9 @@ def _estimate(state: State, model: Estimates, spans: dict[str, Span], best: Tria
         places = ((place + 0.5) / _GRID for place in range(_GRID))
         ends = () if dimension.size else (span.low, span.high)
         grids.append(sorted({*map(dimension.from_unit, places), *ends}))
+    if len(spans) == 1:
+        means, _ = model.estimate([best.params | dict.fromkeys(spans, x) for x in grids[0]])
+        return {"x": grids[0], "y": list(map(short, means))}
     (first, second), (across, up) = spans, grids
     means, _ = model.estimate([best.params | {first: x, second: y} for y in up for x in across])
     rows = [[short(mean) for mean in row] for row in means.reshape(len(up), len(across))]

@@ -2,9 +2,12 @@
 
 import csv
 import io
+import random
 import re
 import shutil
+import statistics
 import subprocess
+from collections import defaultdict
 
 import pytest
 import scipy.stats
@@ -14,9 +17,9 @@ from markdown_it import MarkdownIt
 
 from orchestrator.outputs.export import export, latex_text
 from orchestrator.search.figures import possible, rounded
-from orchestrator.search.results import sentences
 from orchestrator.store.verdict import Interval
 from orchestrator.tracking import markdown
+from orchestrator.tracking.overview import outdated
 from tests.support.inline import drive, open_planner, scripted
 from tests.support.sweeps import command
 
@@ -115,8 +118,21 @@ def test_the_latex_table_compiles_with_no_package(confirmed, tmp_path):
     assert all(part in text for part in (r"\input{x} 5% & $a", "[x] <b>|*c*", "winner"))
 
 
-def test_results_from_differing_code_are_said_to_be_so(confirmed, monkeypatch):
-    assert "differing" not in " ".join(sentences(confirmed.state))
-    monkeypatch.setattr(confirmed.state.plan, "changed_sources", ["train.py", "helper.py"])
-    for text in (" ".join(sentences(confirmed.state)), export(confirmed.state, "latex")):
-        assert "differing versions of train.py, helper.py" in text
+def test_a_candidate_that_left_the_race_on_easy_seeds_is_set_beside_the_winner_on_those(tmp_path):
+    spec = {"trainable": "xor", "space": {"hidden": [1, 2, 3]}, "settings": {"epochs": 1, "penalty": "none"}}
+    planner = open_planner(tmp_path, spec | {"sampler": "grid", "confirm": {"top": 3, "seeds": 20}})
+    luck = defaultdict(lambda: 0.9 if len(luck) < 5 else 0.5)
+
+    def score(settings, _):
+        near = 0.05 + random.Random(f"{settings['hidden']} {settings['seed']}").gauss(0, 0.002)
+        return luck[settings["seed"]] + (0.0 if settings["hidden"] == 1 else near + settings["hidden"] / 1000)
+
+    drive(planner, scripted(planner, score))
+    first, *_, last = csv.DictReader(io.StringIO(export(planner.state, "csv")))
+    assert float(last["validation accuracy mean"]) == pytest.approx(0.9)
+    assert float(first["validation accuracy mean"]) < 0.9
+    easy = [score({"hidden": int(first["hidden"]), "seed": seed}, 1) for seed in list(luck)[1:5]]
+    assert float(last["winner on the same seeds mean"]) == pytest.approx(statistics.fmean(easy))
+    runs = outdated(planner.plan, planner.state, (), {}, live=False)
+    assert runs[-1].name == "candidate: none, out after 4 seeds"
+    assert re.fullmatch(r"0\.9; winner 0\.95\d+ on these 4 seeds", runs[-1].tags["result"])

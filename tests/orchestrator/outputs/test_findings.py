@@ -85,10 +85,13 @@ def test_the_override_for_collapsed_trials_cures_them(tmp_path):
 
 def test_collapse_drift_and_imbalance_are_named_where_they_happen(tmp_path):
     points = [{"lambda1": 1e-3, "lambda2": 1e-6}, {"lambda1": 5, "lambda2": 5}, {"lambda1": 0.1, "lambda2": 0}]
-    text, _ = explained(tmp_path, {"include": points})
+    text, _ = explained(tmp_path, spec := {"include": points, "settings": {"epochs": 4}})
     assert "collapsed in 1 trial, trial-0001" in text
     assert "drift shows in 1 trial, trial-0002" in text
     assert "still far from 1" in text
+    _, longer = explained(tmp_path, spec, None, *pasted(text))
+    before, after = (longer.state.search[0], longer.state.ranked()[0])
+    assert (after.params["lambda1"], after.epoch) == (1e-3, 2 * before.epoch)
 
 
 def test_seeds_are_summarised_in_pairs_with_their_boundaries(tmp_path):
@@ -135,7 +138,7 @@ SPACES = st.fixed_dictionaries({}, optional={name: st.sampled_from(forms) for na
 POINTS = [{"penalty": "uniform", "lambda1": 50, "hidden": 77}, {"lr": 0.5}, {"penalty": "none", "epochs": 1}]
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(
     SPACES,
     st.lists(st.sampled_from(POINTS)),

@@ -11,10 +11,13 @@ import pytest
 from playwright.sync_api import expect
 from ruamel.yaml import YAML
 
+from orchestrator.outputs.export import export
 from orchestrator.outputs.report.build import write_report
 from orchestrator.outputs.report.live import LiveReport
+from orchestrator.search.results import sentences
 from orchestrator.store import events
 from orchestrator.store.journal import Reader
+from orchestrator.tracking.overview import outdated
 from tests.support.browser import chromium, picture
 from tests.support.inline import drive, open_planner, scripted
 from tests.support.sweeps import ROOT
@@ -170,7 +173,9 @@ def test_a_control_that_wins_is_said_to_and_no_accuracy_passes_1(page, tmp_path)
     assert verdict.confirmed.validation.high > 1.05
     expect(page.locator("#standings .winner td").nth(1)).to_have_text(re.compile(r"^0\.9\d \(0\.\d\d to 1\.00\)$"))
     # Only λ₁ is searched, though the included point has a λ₂ of its own.
-    assert page.locator("#landscapes figcaption").all_inner_texts() == ["uniform: validation/accuracy over lambda1"]
+    assert [text.splitlines()[0] for text in page.locator("#landscapes figcaption").all_inner_texts()] == [
+        "uniform: validation/accuracy over lambda1"
+    ]
 
     leads, lead = page.locator("#leads .chart"), verdict.comparisons[0].difference
     points = leads.evaluate("box => box.data[0]")
@@ -208,9 +213,10 @@ def test_an_extended_sweeps_report_is_partial_and_follows_it_to_its_end(page, tm
     spec |= {"space": {"kind": [markup, "</script>"], "rate": [1, 2]}, "settings": {"epochs": 2}}
     page.clock.install()
     show(page, tmp_path, spec, lambda settings, _: settings["rate"])
-    assert "Partial" not in page.locator("main").inner_text()
+    assert not re.search("Partial|differing", page.locator("main").inner_text())
 
-    planner = open_planner(tmp_path, {"sampler": "grid", "pruner": "none"} | spec, "trials=4")
+    (tmp_path / "train.py").write_text("mended = True")
+    planner = open_planner(tmp_path, {"sampler": "grid", "pruner": "none"} | spec, "trials=4", keep_results=True)
     planner.journal.record(events.Phase("running"))
     train, live = (
         scripted(planner, lambda settings, _: settings["rate"]),
@@ -231,5 +237,10 @@ def test_an_extended_sweeps_report_is_partial_and_follows_it_to_its_end(page, tm
     page.clock.fast_forward(31_000)
     expect(page.locator("#status")).to_contain_text("The sweep is finished: 4 trials")
     drawn(page)
+    expect(page.locator("#verdict .caution")).to_contain_text(caution := "differing versions of train.py")
+    (parent,) = outdated(planner.plan, state := planner.state, (), {}, live=False)
+    assert all(
+        caution in text for text in (sentences(state)[-1], export(state, "latex"), parent.tags["mlflow.note.content"])
+    )
     assert set(column(page, "kind")) == {markup, "</script>"}
     assert {markup, "</script>"} <= set(page.locator("#curves .legendtext").all_text_contents())
