@@ -4,12 +4,14 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 
-from orchestrator.search.figures import possible, rounded
+from orchestrator.search.figures import possible, rounded, rounded_mean
 from orchestrator.search.intervals import interval
 from orchestrator.spec.plan import Plan, describe
 from orchestrator.store.state import State, Trial
 from orchestrator.store.verdict import Candidate, Interval
 from trainables.protocol import Epoch, Params
+
+_WINNER_THERE = "winner on the same seeds"
 
 
 @dataclass
@@ -39,15 +41,20 @@ class Table:
         """Each column of means that has any, under its heading."""
         tests = dict.fromkeys(name for row in self.rows for name in row.test)
         columns = {f"validation {self.plan.traits.objective}": [row.validation for row in self.rows]}
-        columns["winner on the same seeds"] = [row.winner_there for row in self.rows]
+        columns[_WINNER_THERE] = [row.winner_there for row in self.rows]
         for name in tests if every_test else tests.keys() & {self.plan.objective.test}:
             columns[test_heading(name)] = [row.test.get(name) for row in self.rows]
         columns[self.difference] = [row.difference for row in self.rows]
         return {heading: column for heading, column in columns.items() if any(column)}
 
     def texts(self, every_test: bool = True) -> dict[str, list[str]]:
+        def text(heading: str, found: Interval) -> str:
+            return (
+                rounded_mean(found) if heading == _WINNER_THERE else rounded(found, "+" * (heading == self.difference))
+            )
+
         return {
-            heading: [rounded(found, "+" * (heading == self.difference)) if found else "" for found in column]
+            heading: [text(heading, found) if found else "" for found in column]
             for heading, column in self.figures(every_test).items()
         }
 

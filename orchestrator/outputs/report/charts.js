@@ -67,7 +67,7 @@ function landscape({axes, group, estimate, sliced}) {
   const complete = within("complete").reverse(), ring = {symbol: "circle-open", line: {width: 3}};
   const shade = flat ? {color: "#0072b2"} : {coloraxis: "coloraxis", color: complete.map(trial => trial.cells[SCORE])};
   const traces = [
-    points("pruned", within("pruned"), {color: "#bbb", size: 5, line: {color: "#555", width: 0.5}}),
+    points(flat ? "last score before pruning" : "pruned", within("pruned"), {color: "#bbb", size: 5, line: {color: "#555", width: 0.5}}),
     points("diverged or failed", within("diverged", "failed"), {symbol: "x", color: WINNER}),
     points("complete", complete, {size: 9, line: {color: "#fff", width: 1}, ...shade}),
     points(byId.get(data.winner)?.cells?.[ROLE], [byId.get(data.winner)].filter(fits), {...ring, symbol: "star-open", color: WINNER, size: 18}),
@@ -120,7 +120,7 @@ function curves(index) {
   const traces = [
     ...faint,
     lines(`best ${leaders.length}`, leaders, index, {color: LEADER, width: 1.5}),
-    lines(winner[0]?.cells?.[ROLE] ?? "winner", winner, index, {color: WINNER, width: 3}),
+    lines(data.first === data.winner ? winner[0]?.cells?.[ROLE] ?? "winner" : "winner's trial", winner, index, {color: WINNER, width: 3}),
     lines("chosen", chosen, index, {color: CHOSEN, width: 3}),
   ].filter(trace => trace.x.length);
   const layout = curveLayout(index, traces), whole = document.getElementById("whole").checked;

@@ -23,7 +23,7 @@ from orchestrator.tracking.overview import outdated
 from tests.support.inline import drive, open_planner, scripted
 from tests.support.sweeps import command
 
-AWKWARD = ["=1+1", "@a", "-2+3", 'a,"b"\nc', r"\input{x} 5% & $a_1^2$ #~", "[x] <b>|*c*_d_ `e` &amp; http://a.example"]
+AWKWARD = ["=1+1", "@λ₁", "-2+3", 'a,"b"\nc', r"\input{x} 5% & $a_1^2$ #~", "[x] <b>|*c*_d_ `e` &amp; http://a.example"]
 
 
 def around(mean, margin):
