@@ -23,6 +23,9 @@ BENCHMARKS = {
     "million": "loading:million",
     "report": "report:large",
     "slurm": "slurm:latency",
+    "estimate": "running:estimate",
+    "telemetry": "running:telemetry",
+    "status": "running:status",
 }
 # These count epochs, and so need no quiet machine. With the peers they take days, so they run only when named.
 SEARCH = {

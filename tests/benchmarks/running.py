@@ -1,25 +1,31 @@
-"""How near `--estimate` comes to real sweeps on the private SLURM, and what telemetry costs."""
+"""How near `--estimate` comes to real sweeps on the private SLURM, what telemetry costs, and how long `status` takes."""
 
 import datetime
 import json
 import os
 import re
+import statistics
+import tempfile
 import time
 from pathlib import Path
 
+from orchestrator.lifecycle import tally
 from orchestrator.search.assignments import assignment
+from orchestrator.store.journal import Reader
+from tests.benchmarks.overhead import timed
+from tests.benchmarks.report import made_up
 from tests.support.inline import open_planner
 from tests.support.slots import open_slot
 from tests.support.slurm import private_slurm
-from tests.support.sweeps import ROOT, Sweep, wait_for
+from tests.support.sweeps import ROOT, Sweep, command, wait_for
 from trainables.engine.telemetry import Monitor
 from trainables.runtime import meters
 
 # One worker: the private cluster's nodes share their cores, which a probe of one node could not know.
 _JOBS = f"slurm={{profile: {ROOT}/deploy/sites/mini.yaml, workers: 1, cpus: 2, gpus: 2, mem: 6G}}", "resources.gpus=1"
 _SMALL = {
-    "omniglot": ("omniglot", "trials=8", "settings.epochs=4", "settings.filters=16", "confirm={top: 2, seeds: 2}"),
-    "imagenet_small": ("imagenet/tiny.tar.gz", "trials=4", "settings.epochs=3", "settings.classes.base=10"),
+    "omniglot": ("omniglot", "trials=12", "settings.epochs=4", "settings.filters=16", "confirm={top: 2, seeds: 2}"),
+    "imagenet_small": ("imagenet/tiny.tar.gz", "trials=6", "settings.epochs=3", "settings.classes.base=10"),
 }
 
 
@@ -37,10 +43,12 @@ def estimate(scratch, arguments):
             assert state.phase == "finished"
             spans = [(role, *_span(slurm, job)) for job, role in state.jobs.items()]
             held = sum(2 * (end - start) for role, start, end in spans if role == "worker")
-            wall = max(end for *_, end in spans) - min(start for _, start, _ in spans)
+            began = min(start for _, start, _ in spans)
+            wall, first = max(end for *_, end in spans) - began, min(trial.started for trial in state.search)
             size = sum(path.stat().st_size for path in sweep.dir.rglob("*") if path.is_file())
             for measure, ours, real in (
                 ("wall time, s", expected["seconds"], wall),
+                ("of that, until the first trial", expected["start_seconds"], first - began),
                 ("GPU time, s", expected["gpu_hours"] * 3600, held),
                 ("epochs", expected["search_epochs"] + expected["confirm_epochs"], _epochs(state)),
                 ("disk, MB", expected["disk"] / 2**20, size / 2**20),
@@ -92,3 +100,17 @@ def _cpu_seconds(trainer):
         for path in Path(f"/proc/{trainer}/task").glob("*/schedstat")
     }
     return threads.pop(trainer), sum(threads.values()) + time.process_time()
+
+
+def status(scratch, _):
+    """The journal is made up, and the command is the real one."""
+    yield "Trials", "Epochs", "Journal, MB", "`status`, s", "Without the driver's counts, s"
+
+    def median(folder):
+        return f"{statistics.median(timed(command, 'orchestrator', 'status', folder.path) for _ in range(5)):.2f}"
+
+    for epochs in (10, 90):
+        folder = made_up(Path(tempfile.mkdtemp(dir=scratch)), 10_000, epochs, 3)
+        without = median(folder)
+        tally.keep(reader := Reader(folder))
+        yield "10,000", epochs, round(sum(reader.sizes) / 1e6), median(folder), without
