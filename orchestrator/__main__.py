@@ -1,6 +1,7 @@
 """Look at, steer and prepare for sweeps. `python -m orchestrator.sweep` starts one."""
 
 import argparse
+import importlib
 from pathlib import Path
 
 from orchestrator.cli import exits
@@ -54,10 +55,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int | None:
     arguments = parser().parse_args()
-    from orchestrator.cli import commands, results
-
-    shows_results = arguments.command in ("best", "report", "export", "ui")
-    return getattr(results if shows_results else commands, arguments.command)(arguments)
+    module = "results" if arguments.command in ("best", "report", "export", "ui") else "commands"
+    return getattr(importlib.import_module(f"orchestrator.cli.{module}"), arguments.command)(arguments)
 
 
 if __name__ == "__main__":

@@ -23,10 +23,12 @@ def status(arguments: Namespace) -> None:
     reader, found = statuses.quick_status(Folder.open(arguments.dir))
     print(json.dumps(found, indent=2) if arguments.json else text.as_text(found))
     if found["state"] == "finished" and not arguments.json:
-        from orchestrator.outputs import findings
+        if sum(reader.sizes) < _QUICK_JOURNAL_BYTES:
+            from orchestrator.outputs import findings
 
-        quick = sum(reader.sizes) < _QUICK_JOURNAL_BYTES
-        print(*findings.lines(reader.folder) if quick else [], "`best` gives the winner and the verdict.", sep="\n")
+            for line in findings.lines(reader.folder):
+                print(line)
+        print("`best` gives the winner and the verdict.")
 
 
 def show(arguments: Namespace) -> None:

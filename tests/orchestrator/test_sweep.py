@@ -148,6 +148,7 @@ def test_reading_a_folder_imports_nothing_heavy_and_none_of_its_code(finished, t
     plan.spec.trainable, plan.import_path = "trap:T", "."
     Writer(reader, identify(reader.folder)).record(events.Replan(plan), events.Close())
     for name, heavy in (
+        ("status . --json", "torch|ray|mlflow|optuna|pyarrow|numpy"),
         ("status", "torch|ray|mlflow|optuna|pyarrow"),
         ("best", "torch|ray|mlflow|optuna|pyarrow"),
         ("show . 1", "torch|ray|mlflow|optuna|pyarrow"),
