@@ -33,6 +33,11 @@ class ToySettings(BatchSettings):
     loading: float = 0.0
 
 
+def poison():
+    """Like a broken CUDA context, it outlasts the task and its module."""
+    os.environ["TOY_POISONED"] = "1"
+
+
 def meet_troubles(folder):
     if (folder / f"node-{os.environ.get('SLURMD_NODENAME', 'local')}").exists():
         raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
@@ -42,14 +47,13 @@ def meet_troubles(folder):
             (folder / trouble).unlink()
             if trouble == "unreadable":
                 raise OSError(errno.EIO, "Input/output error")
-            Toy.poisoned = True
+            poison()
 
 
 class Toy(TensorTask):
     settings_type = ToySettings
     gpu_share = 0.0
     rehearse = False
-    poisoned = False
 
     def inspect(self):
         return {"fingerprint": "made up"}
@@ -79,7 +83,7 @@ class Toy(TensorTask):
                 self.misbehave()
             if settings.troubles:
                 meet_troubles(settings.troubles)
-            if Toy.poisoned:
+            if "TOY_POISONED" in os.environ:
                 raise RuntimeError("CUDA error: device-side assert triggered")
             time.sleep(0 if settings.troubles and (settings.troubles / "hurry").exists() else settings.pause)
             if settings.diary:
@@ -94,7 +98,7 @@ class Toy(TensorTask):
 
     def misbehave(self):
         if self.settings.fault == "poison":
-            Toy.poisoned = True
+            poison()
             return
         if self.settings.fault == "exit":
             sys.exit("asked to exit")
@@ -127,7 +131,8 @@ class LatePoison(Toy):
     """Seed 1 succeeds, and leaves its process unusable."""
 
     def evaluate(self, network, split):
-        Toy.poisoned = self.settings.seed == 1
+        if self.settings.seed == 1:
+            poison()
         return super().evaluate(network, split)
 
 
