@@ -17,12 +17,14 @@ from trainables.data import archives, prepared
 from trainables.errors import DataError
 
 TRAIN, VALIDATION = "train", "validation"
-_IMAGE_SUFFIXES = (".jpeg", ".jpg", ".png", ".bmp", ".webp", ".ppm", ".tif", ".tiff")
+IMAGE_SUFFIXES = (".jpeg", ".jpg", ".png", ".bmp", ".webp", ".ppm", ".tif", ".tiff")
 _VALIDATION_NAMES = ("val", "validation", "valid", "test")
 _OFFICIAL = "ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar", "ILSVRC2012_devkit_t12.tar.gz"
 _FILES_PER_PART = 5000
 # Sizes are read for at most this many files, since a cluster's file system takes minutes over a million.
 _MOST_SIZES = 50_000
+# To count all the images in a tar of tars would mean reading it.
+_COUNTED_IN_TARS = 2
 
 #: A class, a name for messages, and the encoded image.
 Record = tuple[str, str, bytes]
@@ -35,9 +37,11 @@ class Part:
     split: str
     #: Changes when they do.
     key: str
-    #: Images per class. Inside a tar of tars they are counted only as far as 2.
+    #: Images per class.
     counts: Counter[str]
     read: Callable[[], Iterator[Record]]
+    #: Where counting stops, if it does.
+    counted_to: int = 0
 
 
 def find(source: Path) -> list[Part]:
@@ -64,8 +68,8 @@ def _find(source: Path) -> list[Part]:
     if root.is_file():
         return []
     # An archive usually wraps everything in one folder.
-    while len(entries := _entries(root)) == 1 and entries[0].is_dir() and entries[0].name != TRAIN:
-        root = entries[0]
+    while len(inside := entries(root)) == 1 and inside[0].is_dir() and inside[0].name != TRAIN:
+        root = inside[0]
     base = next((path for path in (root / "ILSVRC/Data/CLS-LOC", root / "Data/CLS-LOC") if path.is_dir()), root)
     if (base / TRAIN).is_dir() and not any((base / TRAIN).glob("*.parquet")):
         validation = next((base / name for name in _VALIDATION_NAMES if (base / name).is_dir()), None)
@@ -84,24 +88,24 @@ def _find(source: Path) -> list[Part]:
     return _parquet_parts(tables) if tables else _file_parts({TRAIN: _by_class(root)})
 
 
-def _entries(folder: Path) -> list[Path]:
+def entries(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not prepared.is_clutter(path.name))
 
 
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(_IMAGE_SUFFIXES) and not os.path.basename(name).startswith(".")  # noqa: PTH119
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES) and not os.path.basename(name).startswith(".")  # noqa: PTH119
 
 
-def _images(folder: Path) -> list[str]:
+def images_under(folder: Path) -> list[str]:
     found = []
     for parent, subfolders, names in os.walk(folder, followlinks=True):
         subfolders[:] = [name for name in subfolders if not prepared.is_clutter(name)]
-        found += [f"{parent}/{name}" for name in names if _is_image(name)]
+        found += [f"{parent}/{name}" for name in names if is_image(name)]
     return sorted(found)
 
 
 def _by_class(folder: Path) -> dict[str, list[str]]:
-    classes = {path.name: _images(path) for path in _entries(folder) if path.is_dir()}
+    classes = {path.name: images_under(path) for path in entries(folder) if path.is_dir()}
     return {name: files for name, files in classes.items() if files}
 
 
@@ -109,7 +113,7 @@ def _validation_files(folder: Path) -> dict[str, list[str]]:
     classes = _by_class(folder)
     if classes and list(classes) != ["images"]:
         return classes
-    classes, files = {}, _images(folder)
+    classes, files = {}, images_under(folder)
     labels = _labels(folder) if files else {}
     for file in files:
         classes.setdefault(_label(labels, file), []).append(file)
@@ -187,10 +191,10 @@ def _official(root: Path) -> list[Part]:
         for member in sorted(outer, key=lambda member: member.name):
             if member.name.endswith(".tar") and not prepared.is_clutter(member.name):
                 with tarfile.open(fileobj=outer.extractfile(member)) as inner:
-                    count = len(list(itertools.islice(filter(_is_image_member, inner), 2)))
+                    count = len(list(itertools.islice(filter(_is_image_member, inner), _COUNTED_IN_TARS)))
                 counts = Counter({Path(member.name).stem: count})
                 key = prepared.digest([member.name, member.size])
-                parts.append(Part(TRAIN, key, counts, functools.partial(read_class, member)))
+                parts.append(Part(TRAIN, key, counts, functools.partial(read_class, member), _COUNTED_IN_TARS))
     if validation.exists():
         labels, classes = _labels(validation), {}  # type: ignore[var-annotated]
         with tarfile.open(validation) as tar:
@@ -205,7 +209,7 @@ def _official(root: Path) -> list[Part]:
 
 
 def _is_image_member(member: tarfile.TarInfo) -> bool:
-    return member.isfile() and _is_image(member.name) and not prepared.is_clutter(member.name)
+    return member.isfile() and is_image(member.name) and not prepared.is_clutter(member.name)
 
 
 def _parquet_parts(tables: list[Path]) -> list[Part]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from trainables.data import layouts, prepared
 from trainables.errors import DataError
@@ -38,7 +38,13 @@ def describe(parts: list[layouts.Part], size: int) -> prepared.Manifest:
         "size": size,
         "classes": classes,
         "counts": {split: [counted[name] for name in classes] for split, counted in counts.items()},
+        "counted_to": max(part.counted_to for part in parts) or None,
     }
+
+
+def size_for(crop: int) -> int:
+    """A stored size that leaves crops of this size the detail that the default leaves those of 224 px."""
+    return max(STORED_SIZE, STORED_SIZE * crop // 224)
 
 
 def open_image(encoded: bytes) -> Image.Image:
@@ -53,13 +59,16 @@ BAD_IMAGE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
 def stored(encoded: bytes, size: int) -> bytes:
-    """The image as RGB, with its shorter side at most `size`; 0 for no limit. It is decoded in full."""
+    """The image upright and as RGB, with its shorter side at most `size`; 0 for no limit. It is decoded in full."""
     image = open_image(encoded)
     scale = min(1.0, size / min(image.size)) if size else 1.0
     target = round(image.width * scale), round(image.height * scale)
     image.draft(None, target)
     image.load()
-    if scale == 1 and image.format == "JPEG" and image.mode in ("RGB", "L"):
+    # A camera that is held on its side notes the turn, and leaves the pixels as they were.
+    if (turn := image.getexif().get(ExifTags.Base.Orientation)) in range(2, 9):
+        image, target = ImageOps.exif_transpose(image), target[::-1] if turn > 4 else target
+    elif scale == 1 and image.format == "JPEG" and image.mode in ("RGB", "L"):
         return encoded
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -107,7 +116,7 @@ def prepare(
             )
         for leftover in {*out.glob("shard-*.arrow"), *out.glob(".*.tmp")} - {out / name for name in names}:
             leftover.unlink()
-        manifest |= {"shards": names, "counts": _write_index(out, names, manifest["classes"])}
+        manifest |= {"shards": names, "counted_to": None, "counts": _write_index(out, names, manifest["classes"])}
         prepared.write_manifest(out, KIND, **manifest)
     return manifest
 

@@ -18,6 +18,7 @@ BUILT_IN = {
     "regression": "trainables.tasks.regression:Regression",
     "omniglot": "trainables.tasks.omniglot:Omniglot",
     "imagenet": "trainables.tasks.imagenet:ImageNet",
+    "images": "trainables.tasks.images:Images",
     "mnist": "trainables.tasks.classify:Mnist",
     "cifar10": "trainables.tasks.classify:Cifar10",
 }

@@ -1,5 +1,6 @@
 """§3.2: a classifier of Omniglot's background characters, scored one-shot on unseen alphabets."""
 
+import math
 import random
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,6 +36,8 @@ class OmniglotSettings(oneshot.OneShotSettings, convnet.ImageSettings):
     validation_alphabets: int = setting(
         5, "Background alphabets held out for the objective; with 0 it is measured on training ones", ge=0
     )
+    training_alphabets: int | None = setting(None, "Train on only this many of the other alphabets", ge=1)
+    drawings: int | None = setting(None, "Train on only this many drawings of each character", ge=1)
 
 
 class EveryTurn(nn.Sequential):
@@ -67,18 +70,22 @@ class Omniglot(TensorTask):
         if split == "test":
             return self.drawings.subset("evaluation", self.drawings.alphabets("evaluation"))
         training = sorted(set(self.drawings.alphabets("background")) - set(self.held_out))
-        return self.drawings.subset("background", training if split == "train" else self.held_out or training[:5])
+        if split == "validation":
+            return self.drawings.subset("background", self.held_out or training[:5])
+        wanted, most = self.settings.training_alphabets or len(training), self.settings.drawings
+        if wanted > len(training):
+            raise DataError(f"{len(training)} alphabets are left for training, not {wanted}: lower training_alphabets")
+        random.Random(self.settings.split_seed).shuffle(training)
+        subset = self.drawings.subset("background", training[:wanted])
+        kept = torch.arange(len(subset.labels)) - torch.searchsorted(subset.labels, subset.labels) < (most or math.inf)
+        return omniglot.Subset(*(part[kept] for part in subset))
 
     def inspect(self) -> dict[str, Any]:
         splits: tuple[Split, ...] = "train", "validation", "test"
-        usable = {split: int((self.subset(split).labels.bincount() >= 2).sum()) for split in splits}
-        for split in splits[1:]:
-            if usable[split] < oneshot.WAYS:
-                raise DataError(
-                    f"the {split} split has {usable[split]} characters and an episode needs {oneshot.WAYS}: "
-                    "give all of Omniglot, or raise validation_alphabets"
-                )
-        counts = ", ".join(f"{count} {split}" for split, count in usable.items())
+        sizes = {split: self.subset(split).labels.bincount().tolist() for split in splits}
+        for split, remedy in (("validation", "raise validation_alphabets"), ("test", "give all of Omniglot")):
+            oneshot.require(sizes[split], self.settings.shapes(), split, remedy)  # type: ignore[index]
+        counts = ", ".join(f"{len(found)} {split}" for split, found in sizes.items())
         return {
             "fingerprint": self.drawings.fingerprint,
             "split": f"characters: {counts}; validation alphabets: {', '.join(self.held_out) or 'none held out'}",
@@ -127,23 +134,33 @@ class Omniglot(TensorTask):
         warped = augment.warp(inputs, self.settings.augment, turns, mirrored, random, self.hardware)
         return warped, targets + self.characters * self.hardware.send(poses)
 
+    @cached_property
+    def scorers(self) -> dict[Split, oneshot.Scorer]:
+        splits: tuple[Split, ...] = "validation", "test"
+        return {split: oneshot.Scorer(self.subset(split).labels, self.settings) for split in splits}
+
+    @cached_property
+    def within_alphabet(self) -> oneshot.Scorer | None:
+        """None unless a test alphabet is large enough for every kind of episode."""
+        _, labels, alphabets = self.subset("test")
+        ways, shots = map(max, zip(*self.settings.shapes(), strict=True))
+        if any((labels[alphabets == one].bincount() > shots).sum() >= ways for one in alphabets.unique()):
+            return oneshot.Scorer(labels, self.settings, groups=alphabets)
+        return None
+
     def evaluate(self, network: Network, split: Split) -> Metrics:
         """`accuracy` is across alphabets. The test split adds the two harder protocols."""
         settings = self.settings
-        images, labels = self.tensors(split)
-        labels = labels.cpu()
+        images = self.tensors(split)[0]
         # A CPU is fastest when a batch fits its cache, and a GPU when there are few calls.
         at_once = 512 if self.hardware.cuda else 64
         embeddings = network.embed_all(images, at_once)
-        across = oneshot.draw(labels, settings.episodes)
-        metrics = oneshot.score(embeddings, across, settings.distance)
+        metrics: dict[str, float | Tensor] = dict(self.scorers[split](embeddings))
         if settings.every_turn:
-            metrics |= oneshot.score(embeddings[:, : network.head.in_features], across, settings.distance, "upright")
+            metrics |= self.scorers[split](embeddings[:, : network.head.in_features], "upright")
         if split == "test":
-            alphabets = self.subset(split).alphabets
-            if any(len(labels[alphabets == one].unique()) >= oneshot.WAYS for one in alphabets.unique()):
-                within = oneshot.draw(labels, settings.episodes, alphabets)
-                metrics |= oneshot.score(embeddings, within, settings.distance, "within_alphabet")
+            if self.within_alphabet:
+                metrics |= self.within_alphabet(embeddings, "within_alphabet")
             if runs := self.drawings.alphabets("runs"):
                 # Each class of a run has two drawings: the training one, then the test one.
                 pairs = self.drawings.subset("runs", runs).images.to(self.hardware.device)
