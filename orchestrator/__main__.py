@@ -40,6 +40,12 @@ def parser() -> argparse.ArgumentParser:
     ui.add_argument("dirs", type=Path, nargs="+", metavar="DIR", help="a sweep's folder")
     ui.add_argument("--port", type=int, default=0, help="default: any free one")
     ui.add_argument("--no-browser", action="store_true")
+    classify = add("classify", "label images with the winner, given one or a few examples of each new class")
+    classify.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="an image, or a folder of them")
+    classify.add_argument(
+        "--examples", type=Path, required=True, metavar="FOLDER", help="holds a folder, or one image, for each class"
+    )
+    classify.add_argument("--json", action="store_true", help="also give the distance to each class")
     prepare = add("prepare", "convert a data set into the form that trials read", on_sweep=False)
     prepare.add_argument("kind", choices=["omniglot", "imagenet", "mnist", "cifar10", "folder"])
     prepare.add_argument("source", type=Path, metavar="SOURCE")

@@ -61,6 +61,11 @@ class Task(ABC):
     def is_built_in(cls) -> bool:
         return cls.__module__.startswith("trainables.")
 
+    @classmethod
+    def packing(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Values of `stacked`, `max_pack` and `gpu_share` that replace the class's under these fixed settings."""
+        return {}
+
     def defines(self, name: str) -> bool:
         """Whether the user's code has replaced ours."""
         declarer = next(base for base in type(self).__mro__ if name in vars(base))

@@ -12,7 +12,9 @@ def classify(arguments: Namespace) -> None:
     given = arguments.dir.expanduser()
     model = given if (given / "MLmodel").is_file() else Folder.open(given).model
     if not model.is_dir():
-        raise Refusal(f"{given} has no model. The sweep of a task saves one when it finishes: `status` shows how far it is")
+        raise Refusal(
+            f"{given} has no model. The sweep of a task saves one when it finishes: `status` shows how far it is"
+        )
     classes = examples.by_class(arguments.examples.expanduser())
     images = examples.files(path.expanduser() for path in arguments.images)
     # Only now, since torch takes seconds to import.
@@ -26,4 +28,6 @@ def classify(arguments: Namespace) -> None:
         {"image": image, "label": min(row, key=row.__getitem__), "distances": row}
         for image, row in zip(images, rows, strict=True)
     ]
-    print(json.dumps(found, indent=2) if arguments.json else "\n".join(f"{one['image']}\t{one['label']}" for one in found))
+    print(
+        json.dumps(found, indent=2) if arguments.json else "\n".join(f"{one['image']}\t{one['label']}" for one in found)
+    )

@@ -105,6 +105,12 @@ def retry(arguments: Namespace) -> int:
     return follow.run(launch.stored_plan(reader, arguments.local), reader, arguments.wait, retry=True)
 
 
+def classify(arguments: Namespace) -> None:
+    from orchestrator.cli.classify import classify
+
+    classify(arguments)
+
+
 def prepare(arguments: Namespace) -> None:
     from orchestrator.cli.prepare import prepare
 

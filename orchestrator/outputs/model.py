@@ -11,13 +11,19 @@ from orchestrator.store.folder import Folder
 from orchestrator.store.snapshot import copy_code, trainer_code
 from orchestrator.store.state import State
 from trainables.engine.integrity import verified
+from trainables.models import backbone_cache
 
 _NEEDS = ("mlflow", "torch", "torchvision", "pyarrow", "simplejpeg", "cloudpickle")
 # It leaves the inputs open: MLflow would enforce one type of them, and the model takes files, images and arrays.
 _SIGNATURE = {
     "inputs": None,
     "outputs": json.dumps([{"type": "tensor", "tensor-spec": {"dtype": "float32", "shape": [-1, -1]}}]),
-    "params": json.dumps([{"name": "output", "type": "string", "default": "embedding", "shape": None}]),
+    "params": json.dumps(
+        [
+            {"name": name, "type": "string", "default": default, "shape": None}
+            for name, default in (("output", "embedding"), ("examples", ""))
+        ]
+    ),
 }
 
 
@@ -41,7 +47,11 @@ def save_model(folder: Folder, plan: Plan, state: State) -> None:
     (draft / "data/winner").mkdir(parents=True)
     (draft / "data/winner/weights.pt").write_bytes(verified(weights).getbuffer())
     copy_code(code, draft / "code")
-    versions = {name: importlib.metadata.version(name).partition("+")[0] for name in _NEEDS}
+    settings = plan.settings(trial.params | trial.seeds)
+    for name, source in backbone_cache.carried(settings).items():
+        copy_code(sorted(source.glob("[!.]*")), draft / "data/winner" / name)
+    needs = [*_NEEDS, *["timm"] * ({"backbone", "pretrained", "frozen"} <= settings.keys())]
+    versions = {name: importlib.metadata.version(name).partition("+")[0] for name in needs}
     python = platform.python_version()
     function = {
         "loader_module": "trainables.pretrained",
@@ -53,7 +63,7 @@ def save_model(folder: Folder, plan: Plan, state: State) -> None:
     recipe = {
         "task": plan.spec.trainable,
         "trial": trial.id,
-        "settings": plan.settings(trial.params | trial.seeds),
+        "settings": settings,
         "data": plan.data,
     }
     # JSON is YAML too.

@@ -112,7 +112,8 @@ def _tests(found: dict[str, Interval]) -> list[str]:
 
 
 def cautions(state: State) -> list[str]:
-    plan, notes = state.plan, []
+    plan = state.plan
+    notes = plan.data["caution"].split(" | ") if "caution" in plan.data else []
     if plan.objective.best:
         notes.append("Each trial is scored at its best epoch.")
     if shorter := sum(not trial.rival for trial in state.search):

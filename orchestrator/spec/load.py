@@ -210,6 +210,7 @@ def _traits(spec: Spec, trainable: Trainable, check: SettingsCheck) -> Traits:
     metric = given.metric or traits.objective
     if traits.kind == "task":
         metric = metric.removeprefix("validation/")
+        traits = dataclasses.replace(traits, **typing.cast("TaskFacts", trainable).task.packing(spec.settings))
     return dataclasses.replace(
         traits,
         objective=metric,

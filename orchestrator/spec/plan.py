@@ -210,7 +210,7 @@ class Plan(BaseModel):
     @property
     def provenance(self) -> dict[str, Any]:
         """The facts about the data that are short enough to show."""
-        return {name: value for name, value in self.data.items() if name != "seen_classes"}
+        return {name: value for name, value in self.data.items() if name not in ("seen_classes", "caution")}
 
     def value(self, params: Params, name: str) -> Any:
         return params[name] if name in params else self.fixed.get(name)

@@ -61,6 +61,15 @@ def small_tasks(root):
             "images_per_class": 2,
             "lr": 0.01,
         },
+        "images": {
+            "data": str(folders),
+            "backbone": "test_resnet",
+            "pretrained": False,
+            "image_size": 32,
+            "classes": {"base": 4},
+            "batch_size": 8,
+            "episodes": 20,
+        },
         "mnist": few,
         "cifar10": few,
     }

@@ -8,11 +8,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
 from trainables.data.batch import Inputs
+from trainables.data.shards import BAD_IMAGE
+from trainables.errors import DataError
 from trainables.task import Task
+
+
+class UnreadableImage(DataError, ValueError):
+    """Bad data to a command, and a bad value to a caller of the model."""
 
 
 def read_inputs(given: Any, task: Task, example: Inputs | None) -> Inputs:
@@ -44,7 +50,13 @@ def _read_images(items: Any, task: Task) -> Tensor:
                 lossless = item if item.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else item.convert("RGB")
                 lossless.save(file := Path(scratch, "image.png"), compress_level=0, exif=item.getexif())
                 item = file
-            found.append(task.read_image(Path(item)))
+            try:
+                found.append(task.read_image(Path(item)))
+            except FileNotFoundError:
+                raise
+            except BAD_IMAGE as error:
+                reason = "it is in no format that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
+                raise UnreadableImage(f"{item} cannot be read as an image: {reason}") from error
     return torch.stack(found)
 
 
