@@ -23,8 +23,7 @@ from trainables.tasks.novel_classes import NOVEL, NovelClassSettings, NovelClass
 # Unless the user says otherwise, validation and test each take at least one class in this many.
 _HELD_OUT = 5
 _FEWEST_BASE = 2
-# A CPU is fastest when a batch fits its cache, and a GPU when there are few calls.
-_EMBEDDED_AT_ONCE = {"cpu": 8, "cuda": 64}
+_EMBEDDED_AT_ONCE = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +144,7 @@ class Images(NovelClassTask):
 
         def embed(rows: Tensor) -> Tensor:
             with torch.no_grad(), torch.autocast(device.type, half, enabled=half is not None):
-                batches = self.loader.batches(rows.split(_EMBEDDED_AT_ONCE[device.type]))
+                batches = self.loader.batches(rows.split(_EMBEDDED_AT_ONCE))
                 return torch.cat([frozen()(images).float() for images in batches])
 
         images = self.loader.images.manifest["fingerprint"]
