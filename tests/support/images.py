@@ -50,7 +50,8 @@ def small_tasks(root):
         "xor": {"steps_per_epoch": 40},
         "regression": {"steps_per_epoch": 40, "offsets": True},
         "omniglot": few
-        | {"data": str(omniglot), "validation_alphabets": 1, "episodes": 20, "rotations": True, "batch_size": 32},
+        | {"data": str(omniglot), "validation_alphabets": 1, "training_alphabets": 2}
+        | {"episodes": 20, "rotations": True, "batch_size": 32},
         "imagenet": {
             "data": str(folders),
             "depth": 18,
@@ -65,6 +66,7 @@ def small_tasks(root):
             "data": str(folders),
             "backbone": "test_resnet",
             "pretrained": False,
+            "shots": [1, 3],
             "image_size": 32,
             "classes": {"base": 4},
             "batch_size": 8,
