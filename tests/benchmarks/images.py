@@ -57,7 +57,10 @@ def frozen(scratch, options):
     command("orchestrator.sweep", ROOT / "search_spaces/images.yaml", f"trials={TRIALS}", *settings, "--dir", folder)
     seconds = time.perf_counter() - started
     test = json.loads(command("orchestrator", "best", folder, "--json").stdout)["test"]
-    raw, won = ([f"{test[f'test/{name}{end}']['mean']:.1%}" for end in ("", "_3way_5shot")] for name in ("raw_accuracy", "accuracy"))
+    raw, won = (
+        [f"{test[f'test/{name}{end}']['mean']:.1%}" for end in ("", "_3way_5shot")]
+        for name in ("raw_accuracy", "accuracy")
+    )
     yield f"One pass over {len(files):,} images; nearest class mean on raw embeddings", f"{wall:.0f}", "1", *raw
     yield f"{TRIALS} trials and confirmation, from an empty cache", f"{seconds:.0f}", f"**{seconds / wall:.1f}**", *won
 

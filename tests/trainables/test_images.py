@@ -67,7 +67,11 @@ def task(photos, **settings):
 
 
 def test_the_shipped_spec_leads_from_ten_folders_to_labels_for_new_classes(photos, published, tmp_path):
-    sweep, data, cache = Sweep(tmp_path, SPEC.read_text()), shutil.copytree(photos, tmp_path / "data"), tmp_path / "cache"
+    sweep, data, cache = (
+        Sweep(tmp_path, SPEC.read_text()),
+        shutil.copytree(photos, tmp_path / "data"),
+        tmp_path / "cache",
+    )
     small = f"settings.data={data}", "settings.image_size=32", "settings.epochs=2", "trials=6", "confirm=none"
     environment = published[2] | {"ORCHESTRATOR_CACHE": str(cache)}
     missing = sweep.run(*small, "settings.backbone=test_efficientnet", env=environment, code=2).stderr
