@@ -51,7 +51,11 @@ FILES = {
 }
 SPECS = {
     "task": {"trainable": "mine:Mine", "settings": {"table": "table.csv", "epochs": 1}},
-    "script": {"trainable": "train.py", "objective": {"metric": "score", "goal": "maximize"}},
+    "script": {
+        "trainable": "train.py",
+        "settings": {"epochs": 1},
+        "objective": {"metric": "score", "goal": "maximize"},
+    },
 }
 
 
