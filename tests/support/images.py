@@ -50,7 +50,8 @@ def small_tasks(root):
         "xor": {"steps_per_epoch": 40},
         "regression": {"steps_per_epoch": 40, "offsets": True},
         "omniglot": few
-        | {"data": str(omniglot), "validation_alphabets": 1, "episodes": 20, "rotations": True, "batch_size": 32},
+        | {"data": str(omniglot), "validation_alphabets": 1, "training_alphabets": 2}
+        | {"episodes": 20, "rotations": True, "batch_size": 32},
         "imagenet": {
             "data": str(folders),
             "depth": 18,
@@ -60,6 +61,16 @@ def small_tasks(root):
             "episodes": 20,
             "images_per_class": 2,
             "lr": 0.01,
+        },
+        "images": {
+            "data": str(folders),
+            "backbone": "test_resnet",
+            "pretrained": False,
+            "shots": [1, 3],
+            "image_size": 32,
+            "classes": {"base": 4},
+            "batch_size": 8,
+            "episodes": 20,
         },
         "mnist": few,
         "cifar10": few,
