@@ -16,9 +16,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import chaos, images
+from tests.support import chaos
 from tests.support.slurm import INTERVAL, PAUSE, finish, light, progress, toy, wrap
-from tests.support.sweeps import ROOT, SUPPORT, Sweep, as_user, kill_tree, wait_for
+from tests.support.sweeps import ROOT, SUPPORT, as_user, kill_tree, wait_for
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
@@ -273,10 +273,16 @@ def test_every_gpu_of_the_users_own_job_is_used_however_it_was_asked_for(request
     }
 
 
+@pytest.mark.parametrize(("cpus", "memory", "slots"), [(1, "7G", 1), (2, "7G", 2), (2, "2G", 1)])
+def test_inside_the_users_own_job_the_slots_are_those_of_the_allocation(cpus, memory, slots, slurm, tmp_path):
+    program = [sys.executable, "-m", "orchestrator.sweep", light(tmp_path, 9, 1).spec, "--dry-run"]
+    shown = subprocess.check_output(["srun", f"-c{cpus}", f"--mem={memory}", *program], text=True, **as_user())
+    assert f"Slots: {slots}, each of 1 CPUs" in shown
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "launcher",
-    [["sbatch", "--wait", "--nodes=1"], pytest.param(["salloc", "--nodes=2"], marks=pytest.mark.slow)],
-    ids=["sbatch", "salloc"],
+    "launcher", [["sbatch", "--wait", "--nodes=1"], ["salloc", "--nodes=2"]], ids=["sbatch", "salloc"]
 )
 def test_inside_the_users_own_job_it_keeps_to_the_allocation(launcher, slurm, tmp_path):
     sweep = light(tmp_path, 3, 3)
@@ -342,31 +348,3 @@ def test_the_old_copy_on_a_node_declared_dead_does_no_damage(slurm, tmp_path):
         subprocess.run([ROOT / "deploy/mini-slurm", "boot", slurm.home, node], check=True)
     finish(sweep, slurm, 2)
     assert sweep.curves() == chaos.undisturbed(tmp_path, json.loads(sweep.spec.read_text()))
-
-
-def test_a_script_runs_as_it_was_submitted_with_its_helpers_and_data_and_its_own_gpu(slurm, tmp_path):
-    files = {
-        "tools/helper.py": "OFFSET = 10",
-        "data/number.txt": "100",
-        "train.py": """
-import os, pathlib, sys, time
-from tools.helper import OFFSET
-time.sleep(3)
-number = int((pathlib.Path(__file__).parent / "data/number.txt").read_text()) + int(open("data/number.txt").read())
-print(f"loss={number + OFFSET + int(os.environ['CUDA_VISIBLE_DEVICES'])}")
-""",
-    }
-    for name, text in files.items():
-        images.write(tmp_path / name, text.encode())
-    spec = {
-        "trainable": "train.py",
-        "objective": {"metric": "loss", "goal": "min"},
-        "space": {"x": [1, 2]},
-        "trials": 2,
-    }
-    sweep = Sweep(tmp_path, spec | {"slurm": {"gpus": 2, "cpus": 2, "head": {"cpus": 1}}})
-    assert "No trial is pruned, since settings.epochs" in sweep.run().stdout
-    for name in ("train.py", "tools/helper.py"):
-        (tmp_path / name).write_text("raise SystemExit('edited')")
-    finish(sweep, slurm, 2)
-    assert sorted(trial.score for trial in sweep.state().search) == [210, 211]

@@ -6,10 +6,25 @@ import time
 
 import pytest
 
+from tests.support import images
 from tests.support.slurm import finish, light, progress, toy, wrap
 from tests.support.sweeps import ROOT, Sweep, command, wait_for
 
 pytestmark = pytest.mark.xdist_group("slurm")
+# The score shows the helper, the data and the GPU. Each trial waits for the other, so they cannot take turns on one GPU.
+_PROJECT = {
+    "tools/helper.py": "OFFSET = 10",
+    "data/number.txt": "100",
+    "train.py": """
+import glob, os, pathlib, time
+from tools.helper import OFFSET
+open(f"began-{os.getpid()}", "w")
+while len(glob.glob("began-*")) < 2:
+    time.sleep(0.1)
+number = int((pathlib.Path(__file__).parent / "data/number.txt").read_text()) + int(open("data/number.txt").read())
+print(f"loss={number + OFFSET + int(os.environ['CUDA_VISIBLE_DEVICES'])}")
+""",
+}
 
 
 def submissions(sweep, role="worker"):
@@ -55,8 +70,20 @@ def test_a_hidden_partition_wrappers_a_submit_limit_and_defaults_from_the_enviro
         pytest.param("queues one job", marks=pytest.mark.slow),
     ],
 )
-def test_where_no_separate_head_could_run_it_runs_inside_a_worker(policy, site, tmp_path):
-    sweep = light(tmp_path, 2, 2, partition="gpu", workers=2, gpus=1, cpus=1)
+def test_where_no_separate_head_could_run_it_runs_inside_a_worker_and_a_script_as_it_was_submitted(
+    policy, site, tmp_path
+):
+    for name, text in _PROJECT.items():
+        images.write(tmp_path / name, text.encode())
+    spec = {
+        "trainable": "train.py",
+        "objective": {"metric": "loss", "goal": "min"},
+        "space": {"x": [1, 2, 3]},
+        "trials": 3,
+    }
+    sweep = Sweep(
+        tmp_path, spec | {"slurm": {"partition": "gpu", "workers": 2, "gpus": 2, "cpus": 2, "head": {"cpus": 1}}}
+    )
     if "GPU" in policy:
         flags = ["Flags=DenyOnLimit"] * ("refuses" in policy)
         site("sacctmgr", "-i", "add", "qos", qos := policy[:6], "MinTRESPerJob=gres/gpu=1", *flags)
@@ -69,11 +96,13 @@ def test_where_no_separate_head_could_run_it_runs_inside_a_worker(policy, site, 
     else:
         site("scontrol", "update", "partition=gpu", "qos=normal")
         site.limit("MaxJobs=1" if "runs" in policy else "MaxSubmitJobs=1")
-    sweep.run()
+    assert "No trial is pruned, since settings.epochs" in sweep.run().stdout
+    for name in ("train.py", "tools/helper.py"):
+        (tmp_path / name).write_text("raise SystemExit('edited')")
     finish(sweep, site, 2)
     assert sweep.state().plan.placement.head_trains
     assert set(sweep.state().jobs.values()) <= {"head", "worker"}
-    assert {step.gpus for step in sweep.steps()} <= {"0", "1"}
+    assert {trial.score for trial in sweep.state().search} == {210, 211}
     assert sweep.state().gpu_seconds > 0
 
 
