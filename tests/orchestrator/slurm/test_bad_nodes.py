@@ -25,13 +25,15 @@ pytestmark = pytest.mark.xdist_group("slurm")
 def test_a_node_that_goes_bad_is_dropped_named_and_excluded_and_no_trial_fails(layout, slurm, tmp_path, monkeypatch):
     # The profile has to say this itself.
     monkeypatch.delenv("ORCHESTRATOR_FAKE_GPUS")
-    sweep = toy(tmp_path, 30, 1, settings={"troubles": tmp_path}, **layout)
+    sweep = toy(tmp_path, 30, 1, settings={"troubles": tmp_path, "pause": 1}, **layout)
     sweep.run("resources.cpus=1")
     wait_for(lambda: len({trial.device for trial in sweep.now().ranked()}) == layout["workers"])
     bad = sweep.state().ranked()[0].device.partition(":")[0]
     (tmp_path / f"node-{bad}").touch()
     wait_for(lambda: sweep.now().dropped)
     dropped = time.time()
+    wait_for(lambda: "layout" in layout or list(sweep.now().jobs.values()).count("worker") > layout["workers"])
+    (tmp_path / "hurry").touch()
     finish(sweep, slurm, 30)
     found = sweep.status()
     assert (list(found["dropped_nodes"]), found["trials"]["complete"]) == ([bad], 30)
