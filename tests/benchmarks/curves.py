@@ -58,6 +58,8 @@ class LCBench(Problem):
 
     def __init__(self, folder, name, code):
         self.name, self.folder, self.code = f"lcbench-{name}", folder, code
+        # A trial asks again at each rung.
+        self._curve = functools.lru_cache(1024)(lambda *point: self._predict([[epoch, *point] for epoch in range(2, 53)]))
         self.space = {
             "batch_size": log_range(16, 512),
             "learning_rate": log_range(1e-4, 0.1),
@@ -73,7 +75,7 @@ class LCBench(Problem):
         return _surrogate(self.folder).run(None, inputs)[0][:, 1].astype(float)
 
     def curve(self, params):
-        return self._predict([[epoch, *(params[name] for name in self.space)] for epoch in range(2, 53)])
+        return self._curve(*(params[name] for name in self.space))
 
     def _sample(self):
         source = random.Random(0)

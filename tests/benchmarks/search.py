@@ -103,7 +103,7 @@ def baseline(_, options):
     runs = Runs(options)
     for (_, noisy, slots), cases in _cases(options).items():
         for problem, key, seed in cases:
-            runs.get((BEFORE, *key), functools.partial(_anytime, problem, noisy, slots, seed, (5, 10, 15, 20, 30)))
+            runs.get((BEFORE, *key), functools.partial(_anytime, problem, noisy, slots, seed, (5, 10, 20)))
     return ()
 
 
