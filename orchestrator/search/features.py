@@ -25,6 +25,13 @@ class Features:
         self.modelled = list(widths)
         #: The index in `modelled` of each feature's dimension.
         self.groups = np.repeat(np.arange(len(widths)), list(widths.values()))
+        # For each feature: its column of units, the width of its dimension, and the choice that it marks, if any.
+        self._columns = np.array([self.names.index(name) for name in widths], int)[self.groups]
+        self._widths = np.array(list(widths.values()))[self.groups]
+        dimensions = self.space.dimensions
+        self._choices = np.array(
+            [-1 if dimensions[name].ordered else choice for name in widths for choice in range(widths[name])]
+        )
 
     def units(self, params: Params) -> list[float] | None:
         """None for a point that has no place: it changes a fixed setting, or makes a choice that the space lacks."""
@@ -63,15 +70,12 @@ class Features:
 
     def of(self, units: np.ndarray) -> np.ndarray:
         """A setting that does not apply counts as its smallest value, which for a strength is nearly what it is."""
-        columns = []
-        for name in self.modelled:
-            dimension, column = self.space.dimensions[name], units[:, self.names.index(name), None]
-            if dimension.ordered:
-                columns.append(np.clip(np.nan_to_num(column), -2, 3))
-            else:
-                count = dimension.size or 1
-                columns.append((np.floor(column * count) == np.arange(count)) * _BETWEEN_CHOICES / 2**0.5)
-        return np.hstack(columns)
+        columns = units[:, self._columns]
+        features = np.where(np.isnan(columns), 0, np.clip(columns, -2, 3))
+        if (chosen := self._choices >= 0).any():
+            picks = np.floor(columns[:, chosen] * self._widths[chosen]) == self._choices[chosen]
+            features[:, chosen] = picks * _BETWEEN_CHOICES / 2**0.5
+        return features
 
 
 class Warp:

@@ -4,6 +4,7 @@ A score is the sum of its configuration's mean at that epoch, its trial's luck, 
 Optuna's process has no epochs or luck, and needs torch, which the driver does not import.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -58,12 +59,15 @@ class Scales:
     def explained(self, time: float) -> float:
         """How much one score at this time says of its configuration's mean at full length, from 0 to 1."""
         reliable = max(0.0, 1 - self.luck**2 - self.noise**2)
-        return reliable * float(_matern(np.array(abs(time) / self.memory))) ** 2
+        gap = abs(time) / self.memory
+        return reliable * ((1 + gap) * math.exp(-gap)) ** 2
 
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         first, second = first / self.lengths, second / self.lengths
-        squares = (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T
-        return np.sqrt(3 * np.maximum(squares, 0, out=squares), out=squares)
+        squares = (-6 * first) @ second.T
+        squares += 3 * (first**2).sum(1)[:, None]
+        squares += 3 * (second**2).sum(1)
+        return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
 
     def covariance(self, first: Inputs, second: Inputs, luck: float = 0.0) -> np.ndarray:
         """`luck` is the share of it that counts, between scores of one trial."""
@@ -71,10 +75,11 @@ class Scales:
         shared *= self.amplitude(first.times)[:, None]
         shared *= self.amplitude(second.times)
         # There are few distinct times. The 1 is the level that all points share at each.
-        times, places = np.unique(first.times, return_inverse=True)
         shared += 1
-        shared *= _matern(np.abs(times[:, None] - second.times) / self.memory)[places]
-        if luck:
+        times, places = np.unique(second.times, return_inverse=True)
+        in_time = _matern(np.abs(first.times[:, None] - times) / self.memory)
+        shared *= in_time if len(times) == 1 else in_time[:, places]
+        if luck and (second.trials >= 0).any():
             rows, columns = np.nonzero(first.trials[:, None] == second.trials)
             gaps = np.abs(first.times[rows] - second.times[columns]) / self.luck_memory
             shared[rows, columns] += luck * self.luck**2 * _matern(gaps)
@@ -82,7 +87,9 @@ class Scales:
 
 
 def _matern(distances: np.ndarray) -> np.ndarray:
-    return (1 + distances) * np.exp(-distances)
+    decay = np.exp(-distances)
+    decay *= 1 + distances
+    return decay
 
 
 def _priors(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

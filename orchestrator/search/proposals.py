@@ -25,11 +25,13 @@ def propose(model: Model, pending: list[Trial], count: int, seed: int) -> Iterat
     units = np.vstack([source.random((_SPREAD + count, tried.shape[1])), _near(leaders, _NEAR + count, source)])
     points = features.of(features.snapped(units))
     # Means are cheap, so they alone guide a second step, which climbs further in many dimensions.
-    finer = _near(units[np.argsort(-posterior.mean(gp.at(points)))[:_LEADERS]], _NEAR // 2, source)
+    means = posterior.mean(gp.at(points))
+    finer = _near(units[np.argsort(-means)[:_LEADERS]], _NEAR // 2, source)
     units, points = np.vstack([units, finer]), np.vstack([points, features.of(features.snapped(finer))])
+    means = np.concatenate([means, posterior.mean(gp.at(points[len(means) :]))])
     # A finite space gives the same points many times over.
-    points, rows = np.unique(points, axis=0, return_index=True)
-    units, means = units[rows], posterior.mean(gp.at(points))
+    _, rows = np.unique((points * source.random(points.shape[1])).sum(1), return_index=True)
+    units, points, means = units[rows], points[rows], means[rows]
 
     # A new trial settles the doubt only about the epochs that it is likely to reach.
     time, scales = model.typical_time, posterior.scales

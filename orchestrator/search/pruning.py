@@ -105,9 +105,10 @@ class AutoPruner:
 
         `closing`: no more will be drawn. Then as many as `room` go on, for as long as any could still win.
         """
-        modelled = bool(self.waiting and self.model.posterior())
-        crowded = len(self.waiting) > _MOST_WAITING
-        if not (self.waiting and closing) and not (modelled and (crowded or any(map(self._has_room, self.waiting)))):
+        crowded, one_at_each_rung = len(self.waiting) > _MOST_WAITING, {trial.epoch: trial for trial in self.waiting}
+        if not (self.waiting and (closing or self.model.posterior())):
+            return [], []
+        if not (closing or crowded or any(map(self._has_room, one_at_each_rung.values()))):
             return [], []
         outlooks, leader = self._outlooks(self.waiting)
         order = sorted(outlooks, key=lambda trial: (trial is leader, outlooks[trial].promise), reverse=True)
@@ -116,7 +117,7 @@ class AutoPruner:
             if closing:
                 due = len(promoted) < room and (trial is leader or self._is_worthwhile(trial, outlooks[trial]))
             else:
-                due = self._has_room(trial) and not outlooks[trial].has_lost
+                due = not outlooks[trial].has_lost and self._has_room(trial)
             if due and self.budget.promote(trial, leader or order[0]):
                 self.passed[trial.epoch] += 1
                 promoted.append(trial)

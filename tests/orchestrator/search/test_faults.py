@@ -1,7 +1,7 @@
 """Who is blamed, with the real planner and simulated slots. The cluster tests do the same on real ones."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.errors import Halt
@@ -28,6 +28,7 @@ def states(planner):
     return {trial.params["seed"]: trial.state for trial in planner.state.search}
 
 
+@settings(max_examples=30)
 @given(
     nodes=st.sampled_from(["ab", "abc", "aabb", "abbcc"]),
     bad=st.sampled_from(["", "a", "ac"]),

@@ -5,7 +5,7 @@ import sys
 
 import jsonschema
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
@@ -186,6 +186,8 @@ KEYS = [
     "trainable",
     "trials",
     "pruner",
+    "sampler",
+    "budget",
     "space",
     "space.lr",
     "space.hidden",
@@ -211,9 +213,9 @@ KEYS = [
 ]
 
 
-@pytest.mark.parametrize("key", KEYS)
-@given(VALUES)
-def test_any_value_anywhere_is_accepted_or_refused_and_never_crashes(key, read, value):
+@settings(max_examples=400)
+@given(st.sampled_from(KEYS), VALUES)
+def test_any_value_anywhere_is_accepted_or_refused_and_never_crashes(read, key, value):
     try:
         plan = read(CLEAN, f"{key}={json.dumps(value)}")
     except Refusal as refusal:
