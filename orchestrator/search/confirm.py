@@ -26,7 +26,10 @@ class Confirmation:
         self.shortlist, self.plan, self.state = shortlist, shortlist.plan, shortlist.state
         self.controls, self.sign = self.plan.controls, self.state.sign
         repeats = [run for run in self.state.trials.values() if run.kind == "confirm" and run.rival]
-        self._repeats = {self.plan.identity(run.params): run for run in repeats}
+        #: By configuration, and then by seed.
+        self._repeats: dict[str, dict[int, Trial]] = {}
+        for run in repeats:
+            self._repeats.setdefault(self.plan.identity(run.params | {"seed": 0}), {})[run.params["seed"]] = run
         self._contenders: dict[str, Contender] = {}
         #: The source and the parameters of each run that has yet to be made.
         self.missing: list[tuple[Trial, Params]] = []
@@ -100,8 +103,8 @@ class Confirmation:
         self._contenders.setdefault(self.plan.identity(params), Contender(source, params, control))
 
     def _runs(self, contender: Contender, count: int) -> dict[int, Trial | None]:
-        identities = {seed: self.plan.identity(contender.params | {"seed": seed}) for seed in self.seeds[:count]}
-        return {seed: self._repeats.get(identity) for seed, identity in identities.items()}
+        made = self._repeats.get(self.plan.identity(contender.params | {"seed": 0}), {})
+        return {seed: made.get(seed) for seed in self.seeds[:count]}
 
     def _train(self, contenders: list[Contender], count: int, needed: int = 0) -> list[Contender]:
         """Bring them to `count` seeds, in turn while the budget lasts, and return those that it could pay for.
@@ -137,7 +140,7 @@ class Confirmation:
                 running = [*running, dropped]
             if not leader:
                 return None
-            noise, lead = self._noise(), leader.scores(self.sign)
+            noise, lead, field = self._noise(), leader.scores(self.sign), len(self.contenders)
             rivals = [
                 rival
                 for rival in self._rivals(leader)
@@ -146,7 +149,8 @@ class Confirmation:
             challengers = [
                 one
                 for one in sorted(running, key=self._strength, reverse=True)
-                if one is not leader and one.finished and race.could_overtake(one.scores(self.sign), lead, noise, seeds)
+                if one is not leader and one.finished
+                if race.could_overtake(one.scores(self.sign), lead, noise, seeds, field)
             ]
             running, needed = list(dict.fromkeys([leader, *rivals, *challengers])), 1 + len(rivals)
             if len(running) == 1:
@@ -198,8 +202,8 @@ class Confirmation:
         if len(found) < FEWEST_SEEDS:
             return None
         # Only this pair is scored on test. Its deviation there is raised as far as the field raises it on validation.
-        noise, own = race.noise_of(seen, self._noise()), statistics.stdev(seen)
-        noise = noise._replace(deviation=statistics.stdev(found) * (noise.deviation / own if own else 1))
+        noise, own = race.noise_of(seen, self._noise()), race.deviation(seen)
+        noise = noise._replace(deviation=race.deviation(found) * (noise.deviation / own if own else 1))
         seeds, choices, mean = len(self.seeds), self._choices(rival), statistics.fmean(found)
         margin = race.margin(noise, len(found), seeds, choices)
         return Difference(

@@ -79,7 +79,10 @@ class Features:
 
 
 class Warp:
-    """Even near the best score and logarithmic far from it, so that a few terrible scores do not set the scale."""
+    """Even near the best score and logarithmic far from it, so that a few terrible scores do not set the scale.
+
+    A curve among the good scores would favour configurations whose scores vary more.
+    """
 
     def __init__(self, scores: np.ndarray) -> None:
         """Higher is better. −∞ stands for a trial that diverged."""
@@ -93,8 +96,9 @@ class Warp:
         self.centre, self.spread = warped.mean(), warped.std() or 1.0
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        return (-np.log1p((self.best - np.maximum(scores, self.floor)) / self.knee) - self.centre) / self.spread
+        behind = (self.best - np.maximum(scores, self.floor)) / self.knee
+        return (-np.minimum(behind, 1) - np.log(np.maximum(behind, 1)) - self.centre) / self.spread
 
     def inverse(self, warped: np.ndarray) -> np.ndarray:
-        logs = warped * self.spread + self.centre
-        return self.best + self.knee * np.where(logs > 0, logs, -np.expm1(-np.maximum(logs, -50)))
+        behind = -(warped * self.spread + self.centre)
+        return self.best - self.knee * np.where(behind < 1, behind, np.exp(np.clip(behind, 1, 50) - 1))

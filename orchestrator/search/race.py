@@ -20,6 +20,8 @@ FALSE_CLAIMS = 0.025
 _EARLY_SHARE = 0.3
 # A question is closed once more seeds are less likely than this to change its answer.
 _TO_OVERTAKE, _TO_BE_CLAIMED = 0.15, 0.03
+# The leader of a larger field than this owes more to luck, so the others are kept on a smaller chance, in proportion.
+_SMALL_FIELD = 4
 # The verdict is on test and the race on validation, so a race stops for a gain only with this much to spare.
 _TO_SPARE = 1.15
 # Contenders that all the seeds would leave closer than this many standard errors have tied.
@@ -40,6 +42,12 @@ def differences(first: Scores, second: Scores) -> list[float]:
     return [first[seed] - second[seed] for seed in first if seed in second]
 
 
+def deviation(values: list[float]) -> float:
+    """`statistics.stdev` works in exact fractions, and would take most of a race's time."""
+    mean = statistics.fmean(values)
+    return math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
+
+
 class Noise(NamedTuple):
     """The deviation of a difference on one seed, and its degrees of freedom."""
 
@@ -52,7 +60,7 @@ def pooled(field: Iterable[Scores]) -> Noise:
     ordered = sorted(field, key=len, reverse=True)
     pairs = [found for pair in itertools.pairwise(ordered) if len(found := differences(*pair)) > 1]
     freedom = sum(len(found) - 1 for found in pairs)
-    squares = sum(statistics.variance(found) * (len(found) - 1) for found in pairs)
+    squares = sum(deviation(found) ** 2 * (len(found) - 1) for found in pairs)
     return Noise(math.sqrt(squares / freedom) if freedom else 0.0, freedom)
 
 
@@ -61,7 +69,7 @@ def noise_of(found: list[float], field: Noise) -> Noise:
 
     With skewed scores, a run of seeds that misses the rare bad ones has both a high mean and a small deviation.
     """
-    own = statistics.stdev(found)
+    own = deviation(found)
     return Noise(max(own, field.deviation), len(found) - 1 + _BORROWED * max(0, field.freedom - len(found) + 1))
 
 
@@ -78,10 +86,11 @@ def _chance_to_exceed(found: list[float], noise: Noise, seeds: int, bar: float) 
     return float(stdtr(noise.freedom, gap / spread)) if spread else float(gap > 0)
 
 
-def could_overtake(challenger: Scores, leader: Scores, field: Noise, seeds: int) -> bool:
+def could_overtake(challenger: Scores, leader: Scores, field: Noise, seeds: int, contenders: int) -> bool:
     found = differences(challenger, leader)
     noise = noise_of(found, field)
-    return _chance_to_exceed(found, noise, seeds, _TIE * noise.deviation / math.sqrt(seeds)) > _TO_OVERTAKE
+    chance = _chance_to_exceed(found, noise, seeds, _TIE * noise.deviation / math.sqrt(seeds))
+    return chance > _TO_OVERTAKE * min(1, _SMALL_FIELD / contenders)
 
 
 def is_open(leader: Scores, rival: Scores, field: Noise, seeds: int, choices: int) -> bool:

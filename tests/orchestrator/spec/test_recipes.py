@@ -33,7 +33,7 @@ def resolve(name, small_tasks):
 def test_every_shipped_spec_states_its_recipe_and_resolves_to_the_pinned_settings(name, small_tasks):
     plan, settings = resolve(name, small_tasks)
     assert {"optimizer", "lr", "schedule"} <= {*plan.spec.settings, *plan.spec.space}
-    assert settings == PINNED[name]
+    assert settings == PINNED["every spec"] | PINNED[name]
     assert plan.total > 1
 
 

@@ -37,7 +37,10 @@ def test_a_finished_sweep_opens_whole_and_unchanged_and_extends(old, tmp_path):
     sweep = shipped(tmp_path, "xor", "finished")
     journal = {path: path.read_bytes() for path in (sweep.dir / "journal").iterdir()}
     status, best, before = sweep.status(), sweep.best(), sweep.trials()
-    assert all(status[key] == old["status"][key] for key in ("state", "trials", "confirm", "leaders", "seconds"))
+    for key in ("state", "leaders", "seconds"):
+        assert status[key] == old["status"][key]
+    for key in ("trials", "confirm"):
+        assert status[key] == old["status"][key] | {"cancelled": 0}
     assert all(best[key] == old["best"][key] for key in ("trial", "params", "mlflow_run_id", "test", "partial"))
     assert best["objective"] == old["best"]["confirmed"]["validation"]["mean"]
     assert best["verdict"][1] == old["best"]["verdict"][1]
