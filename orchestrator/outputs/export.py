@@ -76,6 +76,8 @@ def _csv(table: Table) -> str:
     for heading, figures in table.figures().items():
         for end in ("mean", "low", "high"):
             columns.append((f"{heading} {end}", [found and getattr(found, end) for found in figures]))
+    if any(row.winner_there is not None for row in table.rows):
+        columns.append((standings.WINNER_THERE, [row.winner_there for row in table.rows]))
     taken = {heading for heading, _ in columns}
     settings = [(f"settings.{name}" if name in taken else name, values) for name, values in _settings(table).items()]
     columns[len(_roles(table)) : len(_roles(table))] = settings

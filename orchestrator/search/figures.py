@@ -50,9 +50,10 @@ def rounded(found: Interval, sign: str = "") -> str:
     return f"{shown(mean, sign)}{exponent} ± {shown(margin)}{exponent}"
 
 
-def rounded_mean(found: Interval) -> str:
-    """The digits of the mean that its interval supports."""
-    return rounded(found).partition(" ")[0]
+def rounded_like(value: float, found: Interval) -> str:
+    """With the digits that so wide an interval supports."""
+    low, high = (None if end is None else end + value - found.mean for end in (found.low, found.high))
+    return rounded(Interval(mean=value, low=low, high=high)).partition(" ")[0]
 
 
 def aligned(cells: list[list[str]], gap: str = "  ") -> list[str]:

@@ -4,14 +4,13 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 
-from orchestrator.search.figures import possible, rounded, rounded_mean
-from orchestrator.search.intervals import interval
+from orchestrator.search.figures import possible, rounded, rounded_like
 from orchestrator.spec.plan import Plan, describe
 from orchestrator.store.state import State, Trial
 from orchestrator.store.verdict import Candidate, Interval
 from trainables.protocol import Epoch, Params
 
-_WINNER_THERE = "winner on the same seeds"
+WINNER_THERE = "winner on the same seeds"
 
 
 @dataclass
@@ -26,7 +25,15 @@ class Row:
     role: str = ""
     source: str = ""
     #: Where it had fewer seeds than the winner: the winner's validation score on those. Some seeds are easier than others.
-    winner_there: Interval | None = None
+    winner_there: float | None = None
+
+    @property
+    def winner_there_text(self) -> str:
+        return (
+            rounded_like(self.winner_there, self.validation)
+            if self.validation and self.winner_there is not None
+            else ""
+        )
 
 
 @dataclass
@@ -41,22 +48,20 @@ class Table:
         """Each column of means that has any, under its heading."""
         tests = dict.fromkeys(name for row in self.rows for name in row.test)
         columns = {f"validation {self.plan.traits.objective}": [row.validation for row in self.rows]}
-        columns[_WINNER_THERE] = [row.winner_there for row in self.rows]
         for name in tests if every_test else tests.keys() & {self.plan.objective.test}:
             columns[test_heading(name)] = [row.test.get(name) for row in self.rows]
         columns[self.difference] = [row.difference for row in self.rows]
         return {heading: column for heading, column in columns.items() if any(column)}
 
     def texts(self, every_test: bool = True) -> dict[str, list[str]]:
-        def text(heading: str, found: Interval) -> str:
-            return (
-                rounded_mean(found) if heading == _WINNER_THERE else rounded(found, "+" * (heading == self.difference))
-            )
-
-        return {
-            heading: [text(heading, found) if found else "" for found in column]
+        texts = {
+            heading: [rounded(found, "+" * (heading == self.difference)) if found else "" for found in column]
             for heading, column in self.figures(every_test).items()
         }
+        if any(beside := [row.winner_there_text for row in self.rows]):
+            first, *rest = texts.items()
+            return dict([first, (WINNER_THERE, beside), *rest])
+        return texts
 
     def cells(self, every_test: bool = True) -> list[list[str]]:
         """The headings, then the rows."""
@@ -70,7 +75,7 @@ class Table:
         if all(row.seeds < 2 for row in self.rows):
             return "Each score is from one seed, so it has no interval."
         explained = f" {self.explanation}" if any(row.difference for row in self.rows) else ""
-        if any(row.winner_there for row in self.rows):
+        if any(row.winner_there is not None for row in self.rows):
             explained += (
                 " Seeds differ in difficulty, so compare a row that has fewer with the winner on the same seeds."
             )
@@ -116,7 +121,6 @@ def within_bounds(state: State, rows: list[Row]) -> list[Row]:
     highest = max((trial.score or 0.0 for trial in state.trials.values()), default=0.0)
     for row in rows:
         row.validation = row.validation and possible(objective.metric, row.validation, highest)
-        row.winner_there = row.winner_there and possible(objective.metric, row.winner_there, highest)
         row.test = {
             name: possible(name, found, highest if name == objective.test else 0.0)
             for name, found in row.test.items()
@@ -139,7 +143,7 @@ def _set_beside_winner(state: State, rows: list[Row]) -> None:
     for row, runs in zip(rows[1:], theirs, strict=True):
         shared = [scores[seed] for run in runs if (seed := run.params["seed"]) in scores]
         if row.validation and len(shared) == row.seeds < rows[0].seeds:
-            row.winner_there = interval(shared)
+            row.winner_there = sum(shared) / len(shared)
 
 
 def confirmed(state: State) -> Table:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from orchestrator.search import results, standings
-from orchestrator.search.figures import rounded, rounded_mean
+from orchestrator.search.figures import rounded, rounded_like
 from orchestrator.spec.plan import Plan
 from orchestrator.store.state import State, Trial
 from orchestrator.tracking import markdown, names, order
@@ -101,10 +101,10 @@ def _candidate_run(
         [rounded(row.validation), *map(str, group.values())],
         f"{rounded(row.validation)} on {row.seeds} seeds",
     )
-    if row.winner_there:
+    if row.winner_there is not None:
         # On its own, a mean over a few easy seeds would seem to beat the winner's.
         words = [*(f"{value}," for value in group.values()), f"out after {row.seeds} seeds"]
-        result = f"{rounded_mean(row.validation)}; winner {rounded_mean(row.winner_there)} on these {row.seeds} seeds"
+        result = f"{rounded_like(row.validation.mean, row.validation)}; winner {row.winner_there_text} on these {row.seeds} seeds"
     tags = {
         "state": "confirmed",
         "phase": "candidate",

@@ -132,7 +132,7 @@ def test_a_candidate_that_left_the_race_on_easy_seeds_is_set_beside_the_winner_o
     assert float(last["validation accuracy mean"]) == pytest.approx(0.9)
     assert float(first["validation accuracy mean"]) < 0.9
     easy = [score({"hidden": int(first["hidden"]), "seed": seed}, 1) for seed in list(luck)[1:5]]
-    assert float(last["winner on the same seeds mean"]) == pytest.approx(statistics.fmean(easy))
+    assert float(last["winner on the same seeds"]) == pytest.approx(statistics.fmean(easy))
     runs = outdated(planner.plan, planner.state, (), {}, live=False)
     assert runs[-1].name == "candidate: none, out after 4 seeds"
-    assert re.fullmatch(r"0\.9; winner 0\.95\d+ on these 4 seeds", runs[-1].tags["result"])
+    assert re.fullmatch(r"0\.9; winner 0\.95\d* on these 4 seeds", runs[-1].tags["result"])
