@@ -1,6 +1,7 @@
 """Look at, steer and prepare for sweeps. `python -m orchestrator.sweep` starts one."""
 
 import argparse
+import importlib
 from pathlib import Path
 
 from orchestrator.cli import exits
@@ -40,6 +41,12 @@ def parser() -> argparse.ArgumentParser:
     ui.add_argument("dirs", type=Path, nargs="+", metavar="DIR", help="a sweep's folder")
     ui.add_argument("--port", type=int, default=0, help="default: any free one")
     ui.add_argument("--no-browser", action="store_true")
+    classify = add("classify", "label images with the winner, given one or a few examples of each new class")
+    classify.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="an image, or a folder of them")
+    classify.add_argument(
+        "--examples", type=Path, required=True, metavar="FOLDER", help="holds a folder, or one image, for each class"
+    )
+    classify.add_argument("--json", action="store_true", help="also give the distance to each class")
     prepare = add("prepare", "convert a data set into the form that trials read", on_sweep=False)
     prepare.add_argument("kind", choices=["omniglot", "imagenet", "mnist", "cifar10", "folder"])
     prepare.add_argument("source", type=Path, metavar="SOURCE")
@@ -54,10 +61,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int | None:
     arguments = parser().parse_args()
-    from orchestrator.cli import commands, results
-
-    shows_results = arguments.command in ("best", "report", "export", "ui")
-    return getattr(results if shows_results else commands, arguments.command)(arguments)
+    module = "results" if arguments.command in ("best", "report", "export", "ui") else "commands"
+    return getattr(importlib.import_module(f"orchestrator.cli.{module}"), arguments.command)(arguments)
 
 
 if __name__ == "__main__":

@@ -21,8 +21,13 @@ BENCHMARKS = {
     "resnet": "training:resnet",
     "loader": "loading:loader",
     "million": "loading:million",
+    "frozen": "images:frozen",
+    "stored": "images:stored_size",
     "report": "report:large",
     "slurm": "slurm:latency",
+    "estimate": "running:estimate",
+    "telemetry": "running:telemetry",
+    "status": "running:status",
 }
 # These count epochs, and so need no quiet machine. With the peers they take days, so they run only when named.
 SEARCH = {
