@@ -1,6 +1,7 @@
 """Loads a winner for MLflow, which calls `_load_pyfunc` by that name."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from trainables.data.model_inputs import read_inputs
 from trainables.engine import checkpoint
 from trainables.engine.registry import load_task
 from trainables.models.network import Network
-from trainables.runtime import reachable, seeds
+from trainables.runtime import ownership, reachable, seeds
 from trainables.runtime.hardware import CPU
 from trainables.settings import Settings
 from trainables.task import Task
@@ -28,12 +29,12 @@ _READ_AT_ONCE = 256
 
 class Winner:
     def __init__(self, folder: Path, import_path: str | None = None) -> None:
-        """`import_path` holds the user's modules, unless MLflow has put them on the path."""
+        """`import_path` holds the user's modules, which are used whatever this process has imported."""
         recipe = json.loads((folder / "recipe.json").read_bytes())
         state = checkpoint.load(folder / "weights.pt")[recipe["trial"]]
         weights, self.facts = state["network"], state.get("facts", {})
         # Whatever the code draws and keeps outside its state dict, it must draw as it did in training.
-        with seeds.borrowed():
+        with seeds.borrowed(), ownership.fresh_imports():
             seeds.reseed(CPU.device, "import")
             task_type = load_task(recipe["task"], import_path)
             settings = task_type.settings_type.from_plain(recipe["settings"])
@@ -114,4 +115,7 @@ class Winner:
 
 
 def _load_pyfunc(path: str) -> Winner:
-    return Winner(Path(path))
+    code = Path(path).resolve().parents[1] / "code"
+    # MLflow has put it first, where it would hide the user's own modules from all later imports.
+    sys.path.sort(key=lambda entry: Path(entry).resolve() == code)
+    return Winner(Path(path), str(code))

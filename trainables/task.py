@@ -26,6 +26,8 @@ from trainables.settings import Settings, setting
 Split = Literal["train", "validation", "test"]
 Metrics = Mapping[str, float | Tensor]
 _PROBE_EXAMPLES, _PROBE_SHARE = 512, 1 / 8
+# With no activations kept for gradients, this many training batches fit at once.
+_EVALUATED_BATCHES = 4
 
 
 class Task(ABC):
@@ -233,7 +235,7 @@ class TensorTask(_SplitTask):
 
     def _in_order(self, split: Split) -> Iterator[Batch]:
         inputs, targets = self.tensors(split)
-        size = self.settings.batch_size
+        size = self.settings.batch_size * _EVALUATED_BATCHES
         # A first layer may work in place.
         return zip((each(Tensor.clone, piece) for piece in pieces(inputs, size)), targets.split(size), strict=True)
 

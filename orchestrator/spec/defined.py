@@ -51,8 +51,10 @@ def importable(trainable: Any, sweep: Path) -> dict[str, str]:
     digest = meaning.hashed.hexdigest()[:16]
     package = sweep.absolute() / "interactive" / digest / MODULE
     package.mkdir(parents=True, exist_ok=True)
-    with replacing(package / "object.pickle") as draft:
-        draft.write_bytes(content)
+    # Another kernel pickles the same thing to other bytes, which would count as a change.
+    if not (package / "object.pickle").exists():
+        with replacing(package / "object.pickle") as draft:
+            draft.write_bytes(content)
     # Naming its imports lets the user's be tracked as code, and lets large libraries be loaded once for all trials.
     own = {module: home for module in meaning.modules if (home := _own_folder(module))}
     folders = sorted(set(own.values()))

@@ -1,7 +1,9 @@
 """A saved model gives the trained network's outputs for each kind of input, or refuses it."""
 
+import importlib.util
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -10,9 +12,10 @@ from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
 from tests.support.packs import assignment, train
+from tests.support.sweeps import SUPPORT
 from trainables.engine import loaded
 from trainables.engine.pack_runner import PackRunner
-from trainables.pretrained import Winner
+from trainables.pretrained import Winner, _load_pyfunc
 from trainables.protocol import Objective
 from trainables.runtime.hardware import CPU
 
@@ -62,3 +65,20 @@ def test_files_pil_images_and_their_bytes_are_embedded_alike(small_tasks, tmp_pa
         assert np.array_equal(model.predict(given), expected)
     with pytest.raises(ValueError, match=r"as after ToTensor\(\)"):
         model.predict(torch.stack([to_tensor(picture)]))
+
+
+def test_each_model_runs_its_own_code_and_hides_nobody_elses(tmp_path, monkeypatch):
+    source, inputs = (SUPPORT / "habits.py").read_text(), np.ones((1, 4))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (folder := tmp_path / "a/data/winner").mkdir(parents=True)
+    expected = trained("habits:Base", {"epochs": 1}, folder)[0].predict(inputs)
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    found = []
+    for name, text in (("a", source), ("b", source.replace("nn.ReLU", "nn.Identity"))):
+        (code := tmp_path / name / "code").mkdir()
+        (code / "habits.py").write_text(text)
+        sys.path.insert(0, str(code))
+        found.append(_load_pyfunc(tmp_path / name / "data/winner").predict(inputs))
+    assert np.array_equal(found[0], expected)
+    assert found[1].min() < 0 == found[0].min()
+    assert importlib.util.find_spec("habits").origin == str(SUPPORT / "habits.py")

@@ -1,7 +1,6 @@
 """Finds a task by the name that a spec gives."""
 
 import importlib
-import sys
 from typing import TYPE_CHECKING
 
 from trainables.finding import Finding
@@ -30,7 +29,7 @@ def load_task(name: str, import_path: str | None = None) -> "type[Task]":
     """`name` is a built-in task or `module:Name`, where the module may lie in `import_path`."""
     from trainables.task import Task
 
-    if import_path and import_path not in sys.path:
+    if import_path:
         import_from(import_path)
     module, _, attribute = BUILT_IN.get(name, name).partition(":")
     task = getattr(importlib.import_module(module), attribute)

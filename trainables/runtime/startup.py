@@ -11,10 +11,7 @@ def collect_seldom() -> None:
 
 
 def import_from(folder: str) -> None:
-    """Search `folder` before installed packages but after Python's own, which a stray random.py would hide."""
-    others = [entry for entry in sys.path if entry != folder]
-    standard = sysconfig.get_path("stdlib")
-    place = max(
-        (index + 1 for index, entry in enumerate(others) if entry in (standard, f"{standard}/lib-dynload")), default=0
-    )
-    sys.path[:] = [*others[:place], folder, *others[place:]]
+    """Search `folder` before all but Python's own modules, which a stray random.py would hide."""
+    home = sysconfig.get_path("stdlib")
+    standard = [entry for entry in sys.path if entry in (home, f"{home}/lib-dynload")]
+    sys.path[:] = dict.fromkeys([*standard, folder, *sys.path])
