@@ -114,7 +114,8 @@ def _tests(found: dict[str, Interval]) -> list[str]:
 
 def cautions(state: State) -> list[str]:
     """What limits the verdict. They go wherever it or its table is shown."""
-    plan, notes = state.plan, []
+    plan = state.plan
+    notes = plan.data["caution"].split(" | ") if "caution" in plan.data else []
     if plan.objective.best:
         notes.append("Each trial is scored at its best epoch.")
     if shorter := sum(not trial.rival for trial in state.search):

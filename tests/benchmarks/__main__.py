@@ -21,6 +21,8 @@ BENCHMARKS = {
     "resnet": "training:resnet",
     "loader": "loading:loader",
     "million": "loading:million",
+    "frozen": "images:frozen",
+    "stored": "images:stored_size",
     "report": "report:large",
     "slurm": "slurm:latency",
     "estimate": "running:estimate",

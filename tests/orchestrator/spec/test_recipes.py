@@ -19,12 +19,13 @@ SPECS = {
     str(path.relative_to(ROOT / "search_spaces").with_suffix("")): path for path in ROOT.glob("search_spaces/**/*.yaml")
 }
 PINNED = json.loads((ROOT / "tests/fixtures/resolved_settings.json").read_text())
+FITTED = "data", "classes", "validation_alphabets", "training_alphabets", "backbone", "pretrained", "shots"
 
 
 def resolve(name, small_tasks):
     """The plan, on made-up data, and its fixed settings less those that had to fit that data."""
     small = small_tasks[YAML(typ="safe").load(SPECS[name])["trainable"]]
-    fitted = {key: value for key, value in small.items() if key in ("data", "classes", "validation_alphabets")}
+    fitted = {key: value for key, value in small.items() if key in FITTED}
     plan = load(SPECS[name], [f"settings.{key}={json.dumps(value)}" for key, value in fitted.items()])
     return plan, {key: value for key, value in plan.fixed.items() if key not in (*fitted, *plan.spec.space)}
 
@@ -33,7 +34,7 @@ def resolve(name, small_tasks):
 def test_every_shipped_spec_states_its_recipe_and_resolves_to_the_pinned_settings(name, small_tasks):
     plan, settings = resolve(name, small_tasks)
     assert {"optimizer", "lr", "schedule"} <= {*plan.spec.settings, *plan.spec.space}
-    assert settings == PINNED["every spec"] | PINNED[name]
+    assert settings == PINNED[name]
     assert plan.total > 1
 
 
