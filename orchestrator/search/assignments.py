@@ -46,7 +46,12 @@ def assignment(planner: Planner, pack: Pack, number: int) -> Assignment:
     return Assignment(
         task=plan.spec.trainable,
         members=[
-            Member(trial.id, plan.settings(trial.params | trial.seeds), latest(folder, trial), *filter(None, [saved_as(planner.state, trial)]))
+            Member(
+                trial.id,
+                plan.settings(trial.params | trial.seeds),
+                latest(folder, trial),
+                *filter(None, [saved_as(planner.state, trial)]),
+            )
             for trial in pack.trials
         ],
         epoch=key.epoch,

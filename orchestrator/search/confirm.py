@@ -79,7 +79,9 @@ class Confirmation:
         # A sampler that has left a control alone has not tuned it. So the leader on fresh seeds is also trained with
         # each control's settings in place of its own; and so is a later winner, with those that are not optional.
         if leader := self._best(everyone):
-            self._add_controls(leader, [one for one in self.controls if not one.optional or self._suits(one, leader.params)])
+            self._add_controls(
+                leader, [one for one in self.controls if not one.optional or self._suits(one, leader.params)]
+            )
         self.winner = self._race()
         if self.winner and self._add_controls(self.winner, [one for one in self.controls if not one.optional]):
             self.winner = self._race()
@@ -179,7 +181,11 @@ class Confirmation:
     def _choices(self, rival: Contender) -> int:
         """How many pairs could have been chosen. To take a control's best instance flatters no winner."""
         count = len(self.contenders)
-        return count - sum(one.control == rival.control for one in self.contenders) if rival.control else count * (count - 1)
+        return (
+            count - sum(one.control == rival.control for one in self.contenders)
+            if rival.control
+            else count * (count - 1)
+        )
 
     def untested(self) -> list[Trial]:
         if winner := self.winner:
@@ -242,7 +248,9 @@ class Confirmation:
             confirmed=winner.summary(most),
             candidates=candidates,
             comparisons=[
-                Comparison(**dict(rival.summary(most)), test=rival.test_means(), difference=self._difference(winner, rival))
+                Comparison(
+                    **dict(rival.summary(most)), test=rival.test_means(), difference=self._difference(winner, rival)
+                )
                 for rival in self._rivals(winner)
             ],
             short=self.short,

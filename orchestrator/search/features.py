@@ -40,7 +40,11 @@ class Features:
             return None
         values, units = plan.fixed | params, []
         for name, dimension in dimensions.items():
-            if name in SEEDS or name not in values or (name in self.space.conditions and not self.space.applies(name, values)):
+            if (
+                name in SEEDS
+                or name not in values
+                or (name in self.space.conditions and not self.space.applies(name, values))
+            ):
                 units.append(np.nan)
             elif (unit := dimension.to_unit(values[name])) is None:
                 return None
@@ -63,7 +67,9 @@ class Features:
                 if parent in chosen:
                     choices = self.space.dimensions[parent]
                     fits = np.array([choices.at(index) in allowed for index in range(choices.size or 0)])
-                    units[~fits[chosen[parent].astype(int)] | np.isnan(units[:, self.names.index(parent)]), column] = np.nan
+                    units[~fits[chosen[parent].astype(int)] | np.isnan(units[:, self.names.index(parent)]), column] = (
+                        np.nan
+                    )
                 elif self.space.fixed.get(parent) not in allowed:
                     units[:, column] = np.nan
         return units

@@ -33,7 +33,10 @@ def inheritance(plan: Plan, folder: Folder, source: Trial, heir: str) -> list[ev
     if not (extendable and same_code and path and path.exists() and source.score is not None):
         return []
     scored, saved = (source.epoch, source.score), source.checkpoints[-1]
-    return [events.Metrics(heir, source.history), events.Progress(heir, "pending", scored, False, saved, 0, source.device)]
+    return [
+        events.Metrics(heir, source.history),
+        events.Progress(heir, "pending", scored, False, saved, 0, source.device),
+    ]
 
 
 def saved_as(state: State, trial: Trial) -> str | None:

@@ -94,8 +94,14 @@ class OptunaSampler:
         if self._evolving is None:
             history = [one for one in self._history() if one.state == TrialState.COMPLETE]
             # Optuna starts from the best tenth of these, and needs two of them.
-            warm = len(history) >= 20 and not self.plan.spec.sampler_options.keys() & {"x0", "sigma0", "use_separable_cma"}
-            self._evolving = self.translator.study([], sampler=self._sampler(seed, source_trials=history if warm else None))
+            warm = len(history) >= 20 and not self.plan.spec.sampler_options.keys() & {
+                "x0",
+                "sigma0",
+                "use_separable_cma",
+            }
+            self._evolving = self.translator.study(
+                [], sampler=self._sampler(seed, source_trials=history if warm else None)
+            )
         for trial, value in self._values(recent).items():
             if asked := self._asked.pop(self.plan.identity(trial.params), None):
                 self._evolving.tell(asked, value)

@@ -102,7 +102,9 @@ def _changed_space(stored: Plan, wanted: Plan) -> list[str]:
         if name not in wanted.spec.space and name not in wanted.fixed:
             found.append(f"space.{name}: was searched, is now not given. Keep it in the space, if only with one value")
         elif name in wanted.spec.space and _on_old_values(stored, before) != _on_old_values(stored, after):
-            found.append(f"space.{name}.when: was {before or 'not given'}, is now {after or 'not given'}. It may only gain new choices")
+            found.append(
+                f"space.{name}.when: was {before or 'not given'}, is now {after or 'not given'}. It may only gain new choices"
+            )
     return found
 
 

@@ -41,7 +41,9 @@ def check(document: Document, plan: Plan) -> None:
 def _check_budget(document: Document, plan: Plan) -> None:
     lengths = {plan.identity(point): plan.epochs(point) or 1 for point in plan.spec.include}
     if (needed := sum(lengths.values())) > plan.budget_epochs:
-        document.complain(("budget",), f"cannot pay for the included points: give at least {needed / plan.full_length:g}")
+        document.complain(
+            ("budget",), f"cannot pay for the included points: give at least {needed / plan.full_length:g}"
+        )
 
 
 def _check_sampler(document: Document, plan: Plan) -> None:

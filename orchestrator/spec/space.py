@@ -67,7 +67,11 @@ class Dimension:
     @cached_property
     def ends(self) -> list[Any]:
         """The least and the greatest value of a dimension of numbers."""
-        return [min(self.given), max(self.given)] if isinstance(self.given, list) else [self.from_unit(0), self.from_unit(1)]
+        return (
+            [min(self.given), max(self.given)]
+            if isinstance(self.given, list)
+            else [self.from_unit(0), self.from_unit(1)]
+        )
 
     def holds(self, value: Any) -> bool:
         """An included point, or a trial from before the space was narrowed, may lie outside."""

@@ -59,7 +59,9 @@ class LCBench(Problem):
     def __init__(self, folder, name, code):
         self.name, self.folder, self.code = f"lcbench-{name}", folder, code
         # A trial asks again at each rung.
-        self._curve = functools.lru_cache(1024)(lambda *point: self._predict([[epoch, *point] for epoch in range(2, 53)]))
+        self._curve = functools.lru_cache(1024)(
+            lambda *point: self._predict([[epoch, *point] for epoch in range(2, 53)])
+        )
         self.space = {
             "batch_size": log_range(16, 512),
             "learning_rate": log_range(1e-4, 0.1),
@@ -198,7 +200,9 @@ def grids(data, kept):
         "Omniglot": ("omniglot", {"epochs": 12, "validation_alphabets": 18} | omniglot, four, 4, 1),
     }
     return {
-        name: functools.cache(functools.partial(Grid, kept / f"{name.replace(', ', '-').replace(' ', '-')}.json", *recipe))
+        name: functools.cache(
+            functools.partial(Grid, kept / f"{name.replace(', ', '-').replace(' ', '-')}.json", *recipe)
+        )
         for name, recipe in recipes.items()
     }
 

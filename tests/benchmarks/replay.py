@@ -22,7 +22,9 @@ def plan_for(problem, kind="task", **spec):
     """A task can wait at a rung, and a function cannot."""
     task = {"defaults": {"weights_seed": None}, "free": ["weights_seed"]} if kind == "task" else {}
     return Plan(
-        spec=Spec(**{"trainable": "x", "name": "x", "space": problem.space, "settings": {"epochs": problem.epochs}} | spec),
+        spec=Spec(
+            **{"trainable": "x", "name": "x", "space": problem.space, "settings": {"epochs": problem.epochs}} | spec
+        ),
         traits=Traits(kind, "score", integers=list(problem.integers), **task),
     )
 
@@ -32,7 +34,9 @@ def penalty_plan(name, max_pack, kind="task", **changes):
     spec = Document(SHIPPED / f"{name}.yaml").root | {"name": name, "slurm": None} | changes
     free = ["penalty", *LAMBDAS, "weights_seed", *(["seed"] if name == "xor" else [])]
     defaults = {"penalty": "uniform", "weights_seed": None} | dict.fromkeys(LAMBDAS, 1e-4)
-    traits = Traits(kind, "score", True, defaults, free=free, stacked=name == "xor", max_pack=max_pack, **PENALTY_TRAITS)
+    traits = Traits(
+        kind, "score", True, defaults, free=free, stacked=name == "xor", max_pack=max_pack, **PENALTY_TRAITS
+    )
     return Plan(spec=Spec(**spec), traits=traits)
 
 

@@ -64,7 +64,10 @@ def _cases(options):
 
 def _on_budget(problem, noisy, slots, seed, kind):
     plans = {budget: plan_for(problem, kind, budget=budget, seed=seed) for budget in (5, 10)}
-    return {budget: problem.regret(Replay(problem, noisy, slots).finish(plan).verdict.params) for budget, plan in plans.items()}
+    return {
+        budget: problem.regret(Replay(problem, noisy, slots).finish(plan).verdict.params)
+        for budget, plan in plans.items()
+    }
 
 
 def _anytime(problem, noisy, slots, seed, costs=(5, 10)):
@@ -80,10 +83,17 @@ def regret(_, options):
         "Ours, on that `budget`, as a function": (functools.partial(_on_budget, kind="function"), (5, 10)),
         "Ours, stopped at that cost": (_anytime, (5, 10)),
         BEFORE: (None, (10, 20)),
-        **{name: (None if options.kept else functools.partial(peer, name, costs=(5, 10, 15, 20, 30)), (15, 30)) for name in PEERS},
+        **{
+            name: (None if options.kept else functools.partial(peer, name, costs=(5, 10, 15, 20, 30)), (15, 30))
+            for name in PEERS
+        },
     }
     for name in dict.fromkeys(name for name, _, _ in cases):
-        yield name, "Cost", *(f"{'Noisy' if noisy else 'Clean'}, {slots} slot{'s' * (slots > 1)}" for noisy, slots in CONDITIONS)
+        yield (
+            name,
+            "Cost",
+            *(f"{'Noisy' if noisy else 'Clean'}, {slots} slot{'s' * (slots > 1)}" for noisy, slots in CONDITIONS),
+        )
         for label, (search, costs) in searchers.items():
             found = [
                 [
@@ -120,8 +130,15 @@ def xor(_, options):
     spec, runs = Document(SHIPPED / "xor.yaml").root, Runs(options)
 
     def accuracy(params):
-        again = {"trainable": "xor", "sampler": "grid", "pruner": "none", "space": {"seed": {"low": 1000, "high": 1199}}}
-        return statistics.fmean(trial.score for trial in _trained(again | {"settings": spec["settings"] | params}).search)
+        again = {
+            "trainable": "xor",
+            "sampler": "grid",
+            "pruner": "none",
+            "space": {"seed": {"low": 1000, "high": 1199}},
+        }
+        return statistics.fmean(
+            trial.score for trial in _trained(again | {"settings": spec["settings"] | params}).search
+        )
 
     def sweep(seed):
         state = _trained(spec | {"seed": seed})
@@ -130,7 +147,9 @@ def xor(_, options):
 
     none = runs.get(("xor", "none"), lambda: accuracy({"penalty": "none"}))
     best = runs.get(("xor", "best"), lambda: accuracy({"penalty": "uniform", "lambda1": 1e-4, "lambda2": 1e-3}))
-    scores, epochs, _ = zip(*(runs.get(("xor", seed), functools.partial(sweep, seed)) for seed in range(20)), strict=True)
+    scores, epochs, _ = zip(
+        *(runs.get(("xor", seed), functools.partial(sweep, seed)) for seed in range(20)), strict=True
+    )
     yield "No penalty", "Best known", "Share of the gain kept", "Epochs", "Most epochs"
     kept = [(score - none) / (best - none) for score in scores]
     yield f"{none:.1%}", f"{best:.1%}", spread(kept, ".0%"), spread(epochs, ".0f"), max(epochs)
@@ -144,11 +163,21 @@ def winners_cut(_, options):
     """How often pruning costs a search of 32 random trials more than half a point, or a point on Omniglot."""
     grids = _recorded(options)
     yield "Winners cut, and epochs", *grids
-    for label, pruner, kind in ("`asha`", "asha", "task"), ("`auto`", "auto", "task"), ("`auto`, as a function", "auto", "function"):
+    for label, pruner, kind in (
+        ("`asha`", "asha", "task"),
+        ("`auto`", "auto", "task"),
+        ("`auto`, as a function", "auto", "function"),
+    ):
         cells = []
         for name, grid in grids.items():
             space = {"penalty": grid.variants} | dict.fromkeys(("lambda1", "lambda2"), curves.log_range(grid.low, 1))
-            spec = {"space": space, "settings": {"epochs": grid.epochs}, "include": [], "confirm": None, "pruner": pruner}
+            spec = {
+                "space": space,
+                "settings": {"epochs": grid.epochs},
+                "include": [],
+                "confirm": None,
+                "pruner": pruner,
+            }
             cut, spent = 0, []
             for seed in range(40):
                 replay = Replay(grid, False)
@@ -162,27 +191,51 @@ def winners_cut(_, options):
 
 def imagenet(_, options):
     """imagenet.yaml on 8 slots, with the recorded curves stretched to its 90 epochs."""
-    yield "Curves", "Noise of a seed", "Winner below the best, in points", "Epochs", "Of them, confirmation", "Gain claimed"
+    yield (
+        "Curves",
+        "Noise of a seed",
+        "Winner below the best, in points",
+        "Epochs",
+        "Of them, confirmation",
+        "Gain claimed",
+    )
     for name, grid in _recorded(options).items():
         for noise in (0.003, 0.01):
             problem, rows = curves.Stretched(grid, 90, noise), []
             strengths = np.logspace(-6, -2, 25)
-            points = ({"penalty": "uniform", "lambda1": first, "lambda2": second} for first in strengths for second in strengths)
+            points = (
+                {"penalty": "uniform", "lambda1": first, "lambda2": second}
+                for first in strengths
+                for second in strengths
+            )
             best = max(problem.curve(point)[-1] for point in points)
             for seed in range(20):
                 replay = Replay(problem, True, 8)
                 verdict = (state := replay.finish(penalty_plan("imagenet", 4, seed=seed))).verdict
                 claimed = bool(verdict.comparisons) and verdict.comparisons[0].difference.gain
                 searched = sum(trial.epoch for trial in state.search)
-                rows.append((100 * (best - problem.curve(verdict.params)[-1]), replay.spent, replay.spent - searched, claimed))
+                rows.append(
+                    (100 * (best - problem.curve(verdict.params)[-1]), replay.spent, replay.spent - searched, claimed)
+                )
             below, epochs, confirming, claimed = zip(*rows, strict=True)
-            yield name, f"{100 * noise:g}", spread(below), spread(epochs, ".0f"), spread(confirming, ".0f"), f"{sum(claimed)} of 20"
+            yield (
+                name,
+                f"{100 * noise:g}",
+                spread(below),
+                spread(epochs, ".0f"),
+                spread(confirming, ".0f"),
+                f"{sum(claimed)} of 20",
+            )
 
 
 def race(*_):
     from tests.support import races
 
-    yield "True gains of 3 candidates", "Noise", *(f"{seeds} seeds: {what}" for seeds in (5, 20) for what in ("claims", "trainings"))
+    yield (
+        "True gains of 3 candidates",
+        "Noise",
+        *(f"{seeds} seeds: {what}" for seeds in (5, 20) for what in ("claims", "trainings")),
+    )
     cases = [((0, 0, 0), noise, 2000) for noise in races.NOISES]
     for gains, noise, worlds in cases + [((gain, gain * 0.75, gain / 2), races.normal, 400) for gain in (1, 2, 4)]:
         cells = []
@@ -213,14 +266,30 @@ def widening(_, options):
                 found.append((needed(Replay(problem, False), 0, seed), needed(grown, 40, seed)))
     yield "Searches", "Trials of a fresh sweep", "Trials after widening", "Medians"
     fresh, grown = zip(*found, strict=True)
-    yield len(found), spread(fresh, ".0f"), spread(grown, ".0f"), f"{statistics.median(fresh):g} and {statistics.median(grown):g}"
+    yield (
+        len(found),
+        spread(fresh, ".0f"),
+        spread(grown, ".0f"),
+        f"{statistics.median(fresh):g} and {statistics.median(grown):g}",
+    )
 
 
 def cost(*_):
     """The planner's CPU time, its journal included."""
     yield "Trials", "Dimensions", "Pack", "Pruner", "Milliseconds a trial"
-    for trials, dimensions, pack, pruner in (1024, 3, 128, None), (1024, 3, 128, "auto"), (10_000, 30, 128, "auto"), (1000, 30, 1, "auto"):
+    for trials, dimensions, pack, pruner in (
+        (1024, 3, 128, None),
+        (1024, 3, 128, "auto"),
+        (10_000, 30, 128, "auto"),
+        (1000, 30, 1, "auto"),
+    ):
         problem = curves.Sphere(dimensions)
         started = time.process_time()
         Replay(problem, True, 2).finish(plan_for(problem, trials=trials, pack=pack, pruner=pruner))
-        yield f"{trials:,}", dimensions, pack, pruner or "none", f"{1000 * (time.process_time() - started) / trials:.1f}"
+        yield (
+            f"{trials:,}",
+            dimensions,
+            pack,
+            pruner or "none",
+            f"{1000 * (time.process_time() - started) / trials:.1f}",
+        )

@@ -61,7 +61,9 @@ def test_pruning_cuts_early_where_early_scores_predict_and_waits_where_they_misl
     st.booleans(),
     st.integers(0, 3),
 )
-def test_a_budget_holds_over_restarts_and_leaves_a_winner_trained_in_full(kind, pruner, budget, slots, confirm, restarts):
+def test_a_budget_holds_over_restarts_and_leaves_a_winner_trained_in_full(
+    kind, pruner, budget, slots, confirm, restarts
+):
     problem = Bowl(noise=0.05, epochs=9)
     replay = Replay(problem, True, 1 if restarts else slots)
     plan = plan_for(problem, kind, budget=budget, pruner=pruner, confirm=confirm, sampler="random")

@@ -96,4 +96,6 @@ def test_estimates_see_through_noise_to_the_mean_and_to_what_matters(sign):
     # The variances of the two terms are 0.30 and 0.021.
     assert estimates.importances() == pytest.approx({"x": 0.935, "y": 0.065, "z": 0}, abs=0.05)
     nominees = estimates.nominees(state.search, 5)
-    assert sum(sign * mean(trial.params) for trial in nominees) > sum(sign * mean(trial.params) for trial in state.ranked()[:5])
+    assert sum(sign * mean(trial.params) for trial in nominees) > sum(
+        sign * mean(trial.params) for trial in state.ranked()[:5]
+    )

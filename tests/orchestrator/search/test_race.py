@@ -23,7 +23,13 @@ def test_a_plain_gain_is_claimed_on_few_of_the_seeds_and_plain_losers_get_the_fe
     outcomes = [races.confirm(world, (6, 0, 0), 20) for world in range(30)]
     assert all(races.claims_gain(verdict) and verdict.params["lambda1"] == 0 for verdict, _ in outcomes)
     assert statistics.fmean(cost for _, cost in outcomes) < 4 * 20 / 4
-    assert sum(verdict.comparisons[0].difference.low < 6 < verdict.comparisons[0].difference.high for verdict, _ in outcomes) >= 28
+    assert (
+        sum(
+            verdict.comparisons[0].difference.low < 6 < verdict.comparisons[0].difference.high
+            for verdict, _ in outcomes
+        )
+        >= 28
+    )
 
 
 def test_a_close_race_gets_more_seeds_and_its_winner_has_them_all():
