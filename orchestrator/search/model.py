@@ -44,10 +44,10 @@ class Model:
     def note(self, trials: Iterable[Trial]) -> None:
         """Take in what has become of these trials."""
         for trial in trials:
-            if trial.kind != "confirm" and (scores := self._curve(trial)) and self.units(trial):
-                if scores != (known := self._scores.get(trial, [])):
-                    self.noted += max(1, len(scores) - len(known))
-                    self._scores[trial], self._posterior = scores, None
+            scores = [] if trial.kind == "confirm" else self._curve(trial)
+            if scores and self.units(trial) and scores != (known := self._scores.get(trial, [])):
+                self.noted += max(1, len(scores) - len(known))
+                self._scores[trial], self._posterior = scores, None
 
     def _curve(self, trial: Trial) -> list[tuple[float, float]]:
         sign = self.plan.traits.sign
