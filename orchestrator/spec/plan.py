@@ -13,8 +13,10 @@ from trainables.protocol import Conditions, Control, Objective, Params, Traits
 
 #: The settings that choose a trial's luck.
 SEEDS = ("seed", "weights_seed")
-# The share of the epochs before the first rung: `auto` has a model to tell it how little that says.
-_GRACE_SHARES = {"auto": 0.02, "asha": 0.25}
+# The share of the epochs before the first rung. `auto` has a model to tell it how little that says.
+_AUTO_GRACE, _ASHA_GRACE = 0.06, 0.25
+# The very first epoch mostly shows which trials start fast, and leads a sampler away from those that end well.
+_AUTO_LEAST_GRACE = 2
 # A later rung would save too little to be worth losing a result.
 _LAST_RUNG_SHARE = 0.75
 
@@ -151,8 +153,10 @@ class Plan(BaseModel):
     def grace(self) -> int:
         """The epochs before the first rung."""
         pruner = self.spec.pruner or Pruner()
-        share = min(self._epoch_ends()) * _GRACE_SHARES[pruner.name]
-        return pruner.grace or max(1, math.ceil(share) if pruner.name == "asha" else round(share))
+        epochs = min(self._epoch_ends())
+        fixed = math.ceil(epochs * _ASHA_GRACE)
+        early = min(fixed, max(_AUTO_LEAST_GRACE, round(epochs * _AUTO_GRACE)))
+        return pruner.grace or (fixed if pruner.name == "asha" else early)
 
     def rungs(self, params: Params) -> tuple[int, ...]:
         """The epochs after which a trial is judged."""
