@@ -1,6 +1,7 @@
 # ResNet-50 on ImageNet (§3.3), on a SLURM cluster. Give settings.data and slurm.partition.
 trainable: imagenet
 trials: 32
+budget: 24  # in full trainings, confirmation included: raise it with `trials`
 space:
   penalty: [none, decay, sgm, uniform, weighted]
   lambda1: {low: 1e-6, high: 1e-2, log: true}

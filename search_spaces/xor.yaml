@@ -1,6 +1,6 @@
 # XOR from its four corners (§3.1): all five penalty variants, in seconds on any machine.
 trainable: xor
-trials: 256
+trials: 144
 space:
   penalty: [none, decay, sgm, uniform, weighted]
   lambda1: {low: 1e-5, high: 1, log: true}

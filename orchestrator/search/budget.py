@@ -7,8 +7,8 @@ from orchestrator.search.race import FEWEST_SEEDS, looks
 from orchestrator.spec.plan import Plan
 from orchestrator.store.state import UNFINISHED, State, Trial, is_waiting
 
-# Confirmation gets what it is likely to need, up to this share.
-_CONFIRM_SHARE = 0.6
+# Confirmation gets what it is likely to need, up to the first share. The least race may take the second.
+_CONFIRM_SHARE, _LEAST_RACE_SHARE = 0.45, 0.6
 # Where trials can wait, the search's last epochs go to finishing the best of them: this share, or this many trainings.
 _CLOSING_SHARE, _CLOSING = 0.3, 3
 
@@ -20,8 +20,8 @@ def confirmation_reserve(plan: Plan) -> int:
         return 0
     compared = 1 + max(1, len(plan.controls))
     likely = compared * confirm.seeds + (confirm.top - 1) * looks(confirm.seeds)[:2][-1]
-    reserve = min(likely, math.floor(budget * _CONFIRM_SHARE))
-    return reserve if reserve >= compared * FEWEST_SEEDS else 0
+    least = compared * FEWEST_SEEDS
+    return max(least, min(likely, math.floor(budget * _CONFIRM_SHARE))) if least <= budget * _LEAST_RACE_SHARE else 0
 
 
 class Budget:

@@ -17,7 +17,9 @@ _MEMORY, _LUCK_MEMORY = (4.0, 0.6), (4.0, 0.6)
 #: Luck below about this is more likely a configuration's own, which the model is too smooth to follow.
 ROUGHNESS = 0.25
 # A length scale's median grows with the dimensions: in many, few trials can show only what is smooth.
-_LENGTH_PER_DIMENSION, _LENGTHS, _LENGTH_DEVIATION = 0.13, (0.3, 2.5), 0.55
+_LENGTH_PER_DIMENSION, _LENGTHS, _LENGTH_DEVIATION = 0.13, (0.25, 2.5), 0.55
+# Choices are taken to be alike until the scores say otherwise, so that each learns from the others' trials.
+_CHOICE_LENGTH = 1.0
 # Evaluations of the loss in a fit that starts from the last one. A first fit gets three times as many.
 _STEPS = 10
 _JITTER = 1e-6
@@ -93,8 +95,9 @@ def _matern(distances: np.ndarray) -> np.ndarray:
 
 
 def _priors(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    count = len(set(groups.tolist()))
-    lengths = [(np.clip(_LENGTH_PER_DIMENSION * count, *_LENGTHS), _LENGTH_DEVIATION)] * count
+    is_choice = np.bincount(groups) > 1
+    length = np.clip(_LENGTH_PER_DIMENSION * (~is_choice).sum(), *_LENGTHS)
+    lengths = [(max(length, _CHOICE_LENGTH * choice), _LENGTH_DEVIATION) for choice in is_choice]
     medians, deviations = np.array([_SIGNAL, _LUCK, _NOISE, _MEMORY, _LUCK_MEMORY, _GROWTH, *lengths]).T
     return np.log(medians), deviations
 

@@ -23,7 +23,7 @@ _MOST_KEPT, _AMPLE = 0.7, 60
 # A trial this many deviations behind the leader has lost.
 _LOST = 2.5
 # Once no more trials will be drawn, one goes on if it is expected to add this much to the leader for a full training.
-_WORTHWHILE = 0.02
+_WORTHWHILE = 0.002
 # Each waiting trial holds a checkpoint.
 _MOST_WAITING = 128
 
@@ -95,10 +95,7 @@ class AutoPruner:
         return self.passed[trial.epoch] + 0.5 <= self._kept(trial) * self.reached[trial.epoch]
 
     def _is_worthwhile(self, trial: Trial, outlook: Outlook) -> bool:
-        # Where the budget has ended the search, what is left of it has no better use.
-        cut_short = self.plan.spec.budget and len(self.model.state.search) < (self.plan.total or math.inf)
-        price = _WORTHWHILE * (0.1 if cut_short else 1)
-        return outlook.gain >= price * self.budget.rest(trial) / self.plan.full_length
+        return outlook.gain >= _WORTHWHILE * self.budget.rest(trial) / self.plan.full_length
 
     def review(self, closing: bool, room: int) -> tuple[list[Trial], list[Trial]]:
         """The waiting trials that go on now, and those that never will.

@@ -32,7 +32,7 @@ BENCHMARKS = {
 # These count epochs, and so need no quiet machine. With the peers they take days, so they run only when named.
 SEARCH = {
     name: f"search:{name}"
-    for name in ("regret", "baseline", "xor", "winners_cut", "imagenet", "race", "widening", "cost")
+    for name in ("regret", "xor", "winners_cut", "imagenet", "race", "widening", "cost")
 }
 
 parser = argparse.ArgumentParser(prog="./run benchmark", description=__doc__)

@@ -194,7 +194,6 @@ def grids(data, kept):
     wide = {"steps_per_epoch": 40, "hidden": 100, "lr": 0.03, "schedule": "cosine"}
     omniglot = {"data": f"{data}/omniglot", "filters": 8, "augment": 0, "lr": 1e-2, "episodes": 300}
     recipes = {
-        "xor.yaml": ("xor", {"epochs": 10}, [*four, "weighted"], 11, 64, 1e-5),
         "XOR": ("xor", {"epochs": 12, "steps_per_epoch": 80}, four, 13, 20),
         "XOR, 100 units": ("xor", {"epochs": 12} | wide, four, 13, 20),
         "Omniglot": ("omniglot", {"epochs": 12, "validation_alphabets": 18} | omniglot, four, 4, 1),

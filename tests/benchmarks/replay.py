@@ -82,8 +82,7 @@ class Replay:
     def _report(self, plan, pack, start, until):
         outcomes = {}
         for trial in pack.trials:
-            # `trial.seeds` is missing from releases in which trials had no seeds of their own.
-            settings = plan.settings(trial.params) | getattr(trial, "seeds", {})
+            settings = plan.settings(trial.params) | trial.seeds
             curve = self.problem.run(settings, settings.get("weights_seed") or settings["seed"], self.noisy).tolist()
             outcome = outcomes[trial.id] = Outcome()
             if pack.key.test:

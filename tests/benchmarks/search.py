@@ -1,7 +1,7 @@
 """How good a winner the search finds for its epochs, beside its peers. Each function gives a table of docs/search.md.
 
-Runs are kept in the `--curves` folder, so a benchmark that is stopped goes on where it was. To compare with an
-earlier release, run `baseline` with that release first on the path and this folder in place of its own.
+Runs are kept in the `--curves` folder, so a benchmark that is stopped goes on where it was. Delete its
+runs.jsonl after a change to the search.
 """
 
 import functools
@@ -21,7 +21,6 @@ from tests.benchmarks.replay import Replay, leaders, penalty_plan, plan_for
 
 #: Whether noise is added, and the slots.
 CONDITIONS = (False, 1), (True, 1), (False, 8), (True, 8)
-BEFORE = "before"
 
 
 def spread(values, form=".2f"):
@@ -82,7 +81,6 @@ def regret(_, options):
         "Ours, on that `budget`": (functools.partial(_on_budget, kind="task"), (5, 10)),
         "Ours, on that `budget`, as a function": (functools.partial(_on_budget, kind="function"), (5, 10)),
         "Ours, stopped at that cost": (_anytime, (5, 10)),
-        BEFORE: (None, (10, 20)),
         **{
             name: (None if options.kept else functools.partial(peer, name, costs=(5, 10, 15, 20, 30)), (15, 30))
             for name in PEERS
@@ -106,15 +104,6 @@ def regret(_, options):
                 columns = [[run[cost] for run in column if run and cost in run] for column in found]
                 if any(len(column) > 1 for column in columns):
                     yield label, cost, *(f"{spread(one)} ({len(one)})" if len(one) > 1 else "" for one in columns)
-
-
-def baseline(_, options):
-    """Keep the runs of the release that is first on the path, for `regret` to show."""
-    runs = Runs(options)
-    for (_, noisy, slots), cases in _cases(options).items():
-        for problem, key, seed in cases:
-            runs.get((BEFORE, *key), functools.partial(_anytime, problem, noisy, slots, seed, (5, 10, 20)))
-    return ()
 
 
 def _trained(spec):
@@ -156,7 +145,7 @@ def xor(_, options):
 
 
 def _recorded(options):
-    return {name: grid() for name, grid in curves.grids(options.data, options.curves).items() if name != "xor.yaml"}
+    return {name: grid() for name, grid in curves.grids(options.data, options.curves).items()}
 
 
 def winners_cut(_, options):

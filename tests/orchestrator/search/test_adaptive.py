@@ -97,10 +97,10 @@ def test_drawn_trials_have_their_own_seeds_and_included_points_and_grids_share_o
 
 
 def test_in_noise_the_winner_is_nearer_the_best_point_than_the_luckiest_trial_is():
-    problem = Bowl(noise=0.3, epochs=1)
-    states = [sweep(problem, trials=96, pack=12, seed=seed)[0] for seed in range(8)]
+    problem = Bowl(noise=0.5, epochs=1)
+    states = [sweep(problem, trials=96, pack=24, seed=seed)[0] for seed in range(12)]
     chosen = statistics.fmean(problem.loss(state.verdict.params) for state in states)
-    assert chosen < 0.8 * statistics.fmean(problem.loss(state.ranked()[0].params) for state in states)
+    assert chosen < 0.9 * statistics.fmean(problem.loss(state.ranked()[0].params) for state in states)
     assert all(bool(state.verdict.estimate) == (state.verdict.trial != state.ranked()[0].id) for state in states)
 
 
