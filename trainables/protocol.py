@@ -198,6 +198,8 @@ class Assignment:
     fresh: bool = False
     #: After this long with no sign of life, it has hung.
     stall_seconds: float = float("inf")
+    #: Ends each epoch early, for a rehearsal or a probe.
+    most_steps: int | None = None
 
 
 @dataclass

@@ -78,7 +78,7 @@ def test_a_suspension_does_not_use_up_the_time_budget(tmp_path):
 
 
 def test_an_error_in_one_output_holds_up_no_other_file(tmp_path, monkeypatch):
-    drive(planner := open_planner(tmp_path, TOY))
+    drive(planner := open_planner(tmp_path, {"trainable": "xor", "settings": {"steps_per_epoch": 2}}))
     monkeypatch.setattr(files, "write_study", lambda *_: 1 / 0)
     folder = planner.journal.folder
     assert files.write_outputs(folder, planner.state) == [

@@ -76,7 +76,7 @@ class Toy(TensorTask):
 
     def batches(self, epoch, start):
         settings = self.settings
-        for step, batch in enumerate(super().batches(epoch, start), start):
+        for batch in super().batches(epoch, start):
             if settings.needs and not settings.needs.exists():
                 raise DataError(f"{settings.needs} is gone")
             if settings.fault and not (settings.cure and settings.cure.exists()):
@@ -86,11 +86,16 @@ class Toy(TensorTask):
             if "TOY_POISONED" in os.environ:
                 raise RuntimeError("CUDA error: device-side assert triggered")
             time.sleep(0 if settings.troubles and (settings.troubles / "hurry").exists() else settings.pause)
-            if settings.diary:
-                with settings.diary.open("a") as diary:
-                    places = (os.environ.get(name) or "-" for name in ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"))
-                    print(time.time(), settings.seed, epoch, step, *places, torch.get_num_threads(), file=diary)
             yield batch
+
+    def schedule(self, step, steps):
+        """It is asked once for each step that is trained, while a resume reads some batches only to find its place."""
+        if self.settings.diary:
+            with self.settings.diary.open("a") as diary:
+                places = (os.environ.get(name) or "-" for name in ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"))
+                position = divmod(step, self.steps_per_epoch)
+                print(time.time(), self.settings.seed, *position, *places, torch.get_num_threads(), file=diary)
+        return super().schedule(step, steps)
 
     @property
     def probe(self):

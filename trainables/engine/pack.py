@@ -34,8 +34,7 @@ EXTENDABLE: dict[str, list] = {"schedule": ["constant", "step"], "warmup": [0]}
 
 
 class PackLoop:
-    def __init__(self, assignment: Assignment, hardware: Hardware, most_steps: int = sys.maxsize) -> None:
-        """`most_steps` shortens each epoch, for a rehearsal."""
+    def __init__(self, assignment: Assignment, hardware: Hardware) -> None:
         self.assignment = assignment
         self.hardware = hardware
         self.epoch, self.step = assignment.epoch, assignment.step
@@ -44,7 +43,7 @@ class PackLoop:
         self.members = [task.settings_type.from_plain(member.settings) for member in assignment.members]
         self.settings = self.members[0]
         self.loaded.begin(self.settings)
-        self.per_epoch = min(task.steps_per_epoch, most_steps)
+        self.per_epoch = min(task.steps_per_epoch, assignment.most_steps or sys.maxsize)
         self.objective = assignment.objective or Objective(f"validation/{task.objective or 'accuracy'}")
         self.evaluation = Evaluation(self.loaded, self.objective.metric.removeprefix("validation/"))
         ids = (member.id for member in assignment.members)

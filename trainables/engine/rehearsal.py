@@ -158,7 +158,7 @@ class _Stages:
 
     def _train(self, job: Assignment, stop_in: int = 2) -> tuple[list[tuple[float, float]], PackLoop]:
         """The loss and the objective of each epoch, until the first step of epoch `stop_in`."""
-        pack, curve = PackLoop(dataclasses.replace(job, checkpoint_stem=next(self.stems)), CPU, _STEPS), []
+        pack, curve = PackLoop(dataclasses.replace(job, checkpoint_stem=next(self.stems), most_steps=_STEPS), CPU), []
         while True:
             report = pack.advance(lambda: pack.epoch == stop_in and (pack.step > 0 or pack.per_epoch == 1))
             curve += [

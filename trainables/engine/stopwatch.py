@@ -73,7 +73,8 @@ class Stopwatch:
     def _task(self, assignment: Assignment, timing: Timing, timed: bool) -> None:
         _, cold, timing.saved = self._once(assignment, checkpoint_seconds=0)
         steps = self.slot.trainer.position()[2] or 1
-        last_step = {"epoch": assignment.until - 1, "step": steps - 1}
+        # To start at the epoch's last step instead, a task with its own loader would read all the batches before it.
+        last_step = {"epoch": assignment.until - 1, "most_steps": 1}
         if not timed:
             self._once(assignment, **last_step)
             return
