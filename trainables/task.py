@@ -103,13 +103,16 @@ class Task(ABC):
     def optimizer(self, network: Network) -> torch.optim.Optimizer:
         settings = self.settings
         parameters = dict(network.named_parameters())
-        groups = [
-            {
-                "params": [value for name, value in parameters.items() if network.decays(name) == decays],
-                "weight_decay": settings.weight_decay * decays,
-            }
-            for decays in (True, False)
+        decayed, others = (
+            [value for name, value in parameters.items() if network.decays(name) == decays] for decays in (True, False)
+        )
+        groups: list[dict[str, Any]] = [
+            {"params": decayed, "weight_decay": settings.weight_decay},
+            {"params": others, "weight_decay": 0.0},
         ]
+        # Each group costs a small model a few percent of its step.
+        if not settings.weight_decay:
+            groups = [groups[0] | {"params": decayed + others}]
         if settings.optimizer != "sgd":
             kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
             return kind(groups, settings.lr, (settings.momentum, 0.999), fused=True)
@@ -227,7 +230,7 @@ class TensorTask(_SplitTask):
         inputs, targets = self.tensors("train")
         order, share = self.hardware.send(self.order(len(targets), epoch)), self.hardware.share
         for step, chosen in enumerate(order[start:], start):
-            batch = rows(inputs, chosen), targets[chosen]
+            batch = rows(inputs, chosen), rows(targets, chosen)
             if type(self).augment is not TensorTask.augment:
                 random = seeds.generator(self.settings.seed, "augment", epoch, step)
                 batch = as_batch(self.augment(*batch, random), "augment()")

@@ -23,7 +23,9 @@ def tensors_of(inputs: Inputs) -> list[Tensor]:
 
 
 def rows(inputs: Inputs, chosen: Tensor | slice) -> Inputs:
-    return each(lambda part: part[chosen], inputs)
+    if isinstance(chosen, slice):
+        return each(lambda part: part[chosen], inputs)
+    return each(lambda part: part.index_select(0, chosen.to(part.device)), inputs)
 
 
 def pieces(inputs: Inputs, size: int) -> Iterator[Inputs]:

@@ -15,6 +15,9 @@ from trainables.runtime.hardware import CPU, Hardware
 if TYPE_CHECKING:
     from trainables.task import Task
 
+# Where the user has written none of these, there is nothing to seed or to check.
+_MAKE_BATCHES = ("batches", "augment", "order", "tensors", "steps_per_epoch")
+
 
 def batches(task: "Task", epoch: int, start: int) -> Iterator[Batch]:
     """A task's own `batches` may shuffle as it starts, or ignore `start`. Then the epoch is read from its beginning."""
@@ -37,7 +40,7 @@ def same(one: Batch, other: Batch) -> bool:
 
 
 def _seeded(task: "Task", epoch: int, start: int) -> Iterator[Batch]:
-    if task.is_built_in():
+    if not any(task.defines(name) for name in _MAKE_BATCHES if hasattr(type(task), name)):
         yield from task.batches(epoch, start)
         return
     found, steps, seed, device = None, task.steps_per_epoch, task.settings.seed, task.hardware.device

@@ -182,7 +182,9 @@ class Solo(Learner):
         if isinstance(saved, Tensor):
             moments.to_optimizer(saved, self.network, self.optimizer, steps)
             return
-        self.optimizer.load_state_dict(saved["state"])
+        # Our own optimiser's groups follow from the settings.
+        groups = (saved["state"] if self.task.defines("optimizer") else self.optimizer.state_dict())["param_groups"]
+        self.optimizer.load_state_dict(saved["state"] | {"param_groups": groups})
         # Empty when the trial comes from a device that needs no loss scaling.
         if saved["scaler"]:
             self.scaler.load_state_dict(saved["scaler"])

@@ -29,6 +29,35 @@ class _ByChannel(torch.autograd.Function):
         return function(joined).unflatten(1, (info.batch_size, -1)), 1
 
 
+class _Convolution(torch.autograd.Function):
+    """One grouped convolution for all members. Its output is laid out as pooling wants it, which spares the copies."""
+
+    @staticmethod
+    def forward(images: Tensor, weight: Tensor, bias: Tensor | None, options: tuple) -> Tensor:
+        return functional.conv2d(images, weight, bias, *options)
+
+    @staticmethod
+    def setup_context(*_: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(
+        info: Any, dimensions: tuple, images: Tensor, weight: Tensor, bias: Tensor | None, options: tuple
+    ) -> tuple[Tensor, int]:
+        def joined(value: Tensor, dimension: int | None, place: int) -> Tensor:
+            if dimension is None:
+                value, dimension = value.expand(info.batch_size, *value.shape), 0
+            value = value.movedim(dimension, place).flatten(place, place + 1)
+            return value.contiguous(memory_format=torch.channels_last) if value.dim() == 4 else value
+
+        *window, groups = options
+        if dimensions[0] is not None or groups > 1:
+            images, groups = joined(images, dimensions[0], 1), groups * info.batch_size
+        bias = bias if bias is None else joined(bias, dimensions[2], 0)
+        outputs = functional.conv2d(images, joined(weight, dimensions[1], 0), bias, *window, groups)
+        return outputs.contiguous(memory_format=torch.channels_last).unflatten(1, (info.batch_size, -1)), 1
+
+
 class StackedLayers(TorchFunctionMode):
     def __init__(self, channels_last: bool) -> None:
         super().__init__()
@@ -43,6 +72,8 @@ class StackedLayers(TorchFunctionMode):
         kwargs = kwargs or {}
         if self.channels_last and args and isinstance(args[0], Tensor) and args[0].dim() == 4:
             images, *rest = args
+            if function is functional.conv2d and len(rest) == 6:
+                return _Convolution.apply(images, rest[0], rest[1], tuple(rest[2:]))
             if function is functional.max_pool2d:
                 return _ByChannel.apply(images, lambda joined: function(joined, *rest, **kwargs))
             if function is functional.dropout:
