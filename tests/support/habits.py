@@ -288,6 +288,18 @@ class IgnoresStart(Base):
         return DataLoader(TensorDataset(*self.tensors("train")), 128, shuffle=True)
 
 
+class SeedsWeights(Base):
+    def features(self):
+        torch.manual_seed(42)
+        return super().features()
+
+
+class SeedsLoader(Base):
+    def batches(self, epoch, start):
+        fixed = torch.Generator().manual_seed(42)
+        return DataLoader(TensorDataset(*self.tensors("train")), 128, shuffle=True, generator=fixed)
+
+
 class Unseedable(Base):
     def data(self, split):
         x, y = super().data(split)

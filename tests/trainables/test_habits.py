@@ -64,6 +64,8 @@ def planned(name, **spec):
         ("Nothing", r"evaluate\(\) gave None"),
         ("Exits", "SystemExit: why"),
         ("Forgetful", "defaults would be ignored"),
+        ("SeedsWeights", "fresh seeds would all start from the same weights"),
+        ("SeedsLoader", "every epoch has the same order"),
         ("Unseedable", "two runs with one seed differ"),
         ("Uncheckpointed", "goes on differently after a pause"),
         ("SpoilsData", "in place"),

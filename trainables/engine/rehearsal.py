@@ -15,6 +15,7 @@ from trainables.data.batch import rows
 from trainables.engine import loaded as tasks
 from trainables.engine.broadcasts import BroadcastGuard
 from trainables.engine.evaluation import Evaluation
+from trainables.engine.fixed_seeds import check_seeds
 from trainables.engine.learner import Solo
 from trainables.engine.pack import PackLoop
 from trainables.engine.stacking import SMALL, footprint
@@ -79,6 +80,7 @@ class _Stages:
         self.found.size = max(self.found.size, size)
         yield
         if size <= _LARGE and in_full:
+            check_seeds(loaded, member)
             self._one_step(loaded, Solo(loaded, member))
             self.found.in_full = True
             yield

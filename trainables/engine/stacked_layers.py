@@ -50,11 +50,11 @@ class _Convolution(torch.autograd.Function):
             value = value.movedim(dimension, place).flatten(place, place + 1)
             return value.contiguous(memory_format=torch.channels_last) if value.dim() == 4 else value
 
-        *window, groups = options
+        stride, padding, dilation, groups = options
         if dimensions[0] is not None or groups > 1:
             images, groups = joined(images, dimensions[0], 1), groups * info.batch_size
         bias = bias if bias is None else joined(bias, dimensions[2], 0)
-        outputs = functional.conv2d(images, joined(weight, dimensions[1], 0), bias, *window, groups)
+        outputs = functional.conv2d(images, joined(weight, dimensions[1], 0), bias, stride, padding, dilation, groups)
         return outputs.contiguous(memory_format=torch.channels_last).unflatten(1, (info.batch_size, -1)), 1
 
 
