@@ -73,7 +73,8 @@ def snapshot_project(source: Path, target: Path, only: set[Path] | None = None) 
     waiting, copied = [source], 0
     while waiting:
         folder = waiting.pop()
-        (copy := target / folder.relative_to(source)).mkdir(parents=True)
+        # Closed to others, since a spec or another configuration file may hold secrets.
+        (copy := target / folder.relative_to(source)).mkdir(0o700, parents=True)
         for path in folder.iterdir():
             if _holds_code(path, depth=3) if only is None else path in only:
                 waiting.append(path)

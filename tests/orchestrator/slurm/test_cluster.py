@@ -86,7 +86,11 @@ def test_a_head_and_two_workers(slurm, tmp_path):
         "ray-token"
     ]
     holders = [path for path in sweep.dir.rglob("*") if path.is_file() and b"hf_s3cr3t" in path.read_bytes()]
-    assert [(path.name, path.stat().st_mode & 0o077) for path in holders] == [("setup.sh", 0)]
+    # The copy of the project has the spec.
+    assert {(path.name, path.parent.stat().st_mode & 0o077) for path in holders} == {
+        ("setup.sh", 0),
+        (sweep.spec.name, 0),
+    }
     assert sum("HF_TOKEN=hf_s3cr3t" in path.read_text() for path in tmp_path.glob("env-*")) == 3
     assert not list(tmp_path.rglob("pwned"))
 
@@ -273,11 +277,13 @@ def test_every_gpu_of_the_users_own_job_is_used_however_it_was_asked_for(request
     }
 
 
-@pytest.mark.parametrize(("cpus", "memory", "slots"), [(1, "7G", 1), (2, "7G", 2), (2, "2G", 1)])
+@pytest.mark.parametrize(("cpus", "memory", "slots"), [(1, "7G", 1), (3, "3G", 2)])
 def test_inside_the_users_own_job_the_slots_are_those_of_the_allocation(cpus, memory, slots, slurm, tmp_path):
-    program = [sys.executable, "-m", "orchestrator.sweep", light(tmp_path, 9, 1).spec, "--dry-run"]
-    shown = subprocess.check_output(["srun", f"-c{cpus}", f"--mem={memory}", *program], text=True, **as_user())
-    assert f"Slots: {slots}, each of 1 CPUs" in shown
+    program = [sys.executable, "-m", "orchestrator.sweep", str(light(tmp_path, 9, 1).spec), "--dry-run"]
+    job = ["sbatch", f"--cpus-per-task={cpus}", f"--mem={memory}", "--output=shown", f"--wrap={shlex.join(program)}"]
+    subprocess.run(job, check=True, **as_user())
+    wait_for(lambda: not slurm.jobs())
+    assert f"Slots: {slots}, each of 1 CPUs" in (tmp_path / "shown").read_text()
 
 
 @pytest.mark.slow
