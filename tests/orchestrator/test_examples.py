@@ -30,7 +30,8 @@ def test_a_plain_script_scores_as_it_does_when_run_by_hand(real_data, tmp_path):
     sweep.run(f"settings.data={data}", *small, env=ONE_SLOT)
     sweep.check_whole(3)
     trial = sweep.state().ranked()[0]
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in trial.params.items() if name != "nesterov"]
+    given = trial.params | trial.seeds
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if name != "nesterov"]
     line = [
         sys.executable,
         EXAMPLES / "train.py",
