@@ -53,7 +53,7 @@ def test_a_task_that_waits_for_its_data_is_timed_from_a_part_of_an_epoch(tmp_pat
     assert found["probe"]["seconds_per_epoch"] == pytest.approx(8, rel=0.15)
     assert found["probe"]["examples_per_second"] == pytest.approx(8, rel=0.15)
     assert found["probe"]["loading_is_the_limit"]
-    assert found["sweep"]["seconds"] == pytest.approx(20 * 8, rel=0.25)
+    assert found["sweep"]["training_seconds"] == pytest.approx(20 * 8, rel=0.25)
 
 
 def test_an_interrupted_probe_leaves_nothing(tmp_path):

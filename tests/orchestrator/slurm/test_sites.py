@@ -99,7 +99,7 @@ def test_where_no_separate_head_could_run_it_runs_inside_a_worker_and_a_script_a
     assert "No trial is pruned, since settings.epochs" in sweep.run().stdout
     for name in ("train.py", "tools/helper.py"):
         (tmp_path / name).write_text("raise SystemExit('edited')")
-    finish(sweep, site, 2)
+    finish(sweep, site, 3)
     assert sweep.state().plan.placement.head_trains
     assert set(sweep.state().jobs.values()) <= {"head", "worker"}
     assert {trial.score for trial in sweep.state().search} == {210, 211}
