@@ -14,6 +14,9 @@ from orchestrator.store.state import State, Trial
 from trainables.engine.registry import report_extras
 from trainables.protocol import Curves, TrialView, counted
 
+# A trial with more settings than this is named by its id alone.
+_MOST_DESCRIBED = 5
+
 
 class Advice(NamedTuple):
     text: str
@@ -36,7 +39,8 @@ def lines(folder: Folder) -> list[str]:
 
 
 def _view(plan: Plan, trial: Trial) -> TrialView:
-    return TrialView(f"{trial.id} ({describe(trial.params)})", plan.settings(trial.params), trial.history)
+    label = f"{trial.id} ({describe(trial.params)})" if len(trial.params) <= _MOST_DESCRIBED else trial.id
+    return TrialView(label, plan.settings(trial.params), trial.history)
 
 
 def _winner_view(state: State, winner: Trial) -> TrialView:

@@ -2,6 +2,11 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const [RANK, ROLE, STATE, SCORE] = [0, 2, 3, 4];
 const byId = new Map([...data.trials, ...data.candidates].map(one => [one.id, one]));
+// The epochs, then each metric's values, or null for a metric that it lacks.
+for (const one of byId.values()) {
+  const rows = one.curves.split("\n").map(line => line.split(" ").slice(1).map(word => Number.isFinite(+word) ? +word : null));
+  one.curves = rows.map((values, row) => row === 0 || values.some(value => value !== null) ? values : null);
+}
 const view = {chosen: data.first, filter: "", column: RANK, direction: 1, rows: 0, passing: data.trials};
 const ROWS_AT_ONCE = 200;
 

@@ -35,11 +35,12 @@ def short(value: float | None) -> float | None:
     return float(f"{value:.6g}") if value is not None and math.isfinite(value) else None
 
 
-def _curves(history: list[Epoch], metrics: list[str], most: int) -> list[list[Any] | None]:
-    """The epochs, then each metric's values."""
+def _curves(history: list[Epoch], metrics: list[str], most: int) -> str:
+    """A line of epochs, then one for each metric. One call formats them several times faster than JSON's numbers."""
     kept = thinned(history, most)
-    columns = ([short(values.get(metric)) for _, _, values in kept] for metric in metrics)
-    return [[epoch for epoch, _, _ in kept], *(None if one.count(None) == len(one) else one for one in columns)]
+    numbers = [values.get(metric, math.nan) for metric in metrics for _, _, values in kept]
+    form = " %d" * len(kept) + f"\n{' %.6g' * len(kept)}" * len(metrics)
+    return form % (*(epoch for epoch, _, _ in kept), *numbers)
 
 
 def _metrics(state: State, extras: list[Curves]) -> list[dict[str, Any]]:
