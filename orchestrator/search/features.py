@@ -25,6 +25,13 @@ class Features:
         self.modelled = list(widths)
         #: The index in `modelled` of each feature's dimension.
         self.groups = np.repeat(np.arange(len(widths)), list(widths.values()))
+        # For each feature: its column of units, the width of its dimension, and the choice that it marks, if any.
+        self._columns = np.array([self.names.index(name) for name in widths], int)[self.groups]
+        self._widths = np.array(list(widths.values()))[self.groups]
+        dimensions = self.space.dimensions
+        self._choices = np.array(
+            [-1 if dimensions[name].ordered else choice for name in widths for choice in range(widths[name])]
+        )
 
     def units(self, params: Params) -> list[float] | None:
         """None for a point that has no place: it changes a fixed setting, or makes a choice that the space lacks."""
@@ -33,7 +40,11 @@ class Features:
             return None
         values, units = plan.fixed | params, []
         for name, dimension in dimensions.items():
-            if name in SEEDS or name not in values or (name in self.space.conditions and not self.space.applies(name, values)):
+            if (
+                name in SEEDS
+                or name not in values
+                or (name in self.space.conditions and not self.space.applies(name, values))
+            ):
                 units.append(np.nan)
             elif (unit := dimension.to_unit(values[name])) is None:
                 return None
@@ -56,26 +67,28 @@ class Features:
                 if parent in chosen:
                     choices = self.space.dimensions[parent]
                     fits = np.array([choices.at(index) in allowed for index in range(choices.size or 0)])
-                    units[~fits[chosen[parent].astype(int)] | np.isnan(units[:, self.names.index(parent)]), column] = np.nan
+                    units[~fits[chosen[parent].astype(int)] | np.isnan(units[:, self.names.index(parent)]), column] = (
+                        np.nan
+                    )
                 elif self.space.fixed.get(parent) not in allowed:
                     units[:, column] = np.nan
         return units
 
     def of(self, units: np.ndarray) -> np.ndarray:
         """A setting that does not apply counts as its smallest value, which for a strength is nearly what it is."""
-        columns = []
-        for name in self.modelled:
-            dimension, column = self.space.dimensions[name], units[:, self.names.index(name), None]
-            if dimension.ordered:
-                columns.append(np.clip(np.nan_to_num(column), -2, 3))
-            else:
-                count = dimension.size or 1
-                columns.append((np.floor(column * count) == np.arange(count)) * _BETWEEN_CHOICES / 2**0.5)
-        return np.hstack(columns)
+        columns = units[:, self._columns]
+        features = np.where(np.isnan(columns), 0, np.clip(columns, -2, 3))
+        if (chosen := self._choices >= 0).any():
+            picks = np.floor(columns[:, chosen] * self._widths[chosen]) == self._choices[chosen]
+            features[:, chosen] = picks * _BETWEEN_CHOICES / 2**0.5
+        return features
 
 
 class Warp:
-    """Even near the best score and logarithmic far from it, so that a few terrible scores do not set the scale."""
+    """Even near the best score and logarithmic far from it, so that a few terrible scores do not set the scale.
+
+    A curve among the good scores would favour configurations whose scores vary more.
+    """
 
     def __init__(self, scores: np.ndarray) -> None:
         """Higher is better. −∞ stands for a trial that diverged."""
@@ -89,8 +102,9 @@ class Warp:
         self.centre, self.spread = warped.mean(), warped.std() or 1.0
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        return (-np.log1p((self.best - np.maximum(scores, self.floor)) / self.knee) - self.centre) / self.spread
+        behind = (self.best - np.maximum(scores, self.floor)) / self.knee
+        return (-np.minimum(behind, 1) - np.log(np.maximum(behind, 1)) - self.centre) / self.spread
 
     def inverse(self, warped: np.ndarray) -> np.ndarray:
-        logs = warped * self.spread + self.centre
-        return self.best + self.knee * np.where(logs > 0, logs, -np.expm1(-np.maximum(logs, -50)))
+        behind = -(warped * self.spread + self.centre)
+        return self.best - self.knee * np.where(behind < 1, behind, np.exp(np.clip(behind, 1, 50) - 1))
