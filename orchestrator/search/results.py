@@ -71,7 +71,8 @@ def progress(state: State, live: bool) -> str:
     ended = [trial for trial in state.trials.values() if trial.state not in UNFINISHED]
     repeats, confirmations = len(state.trials) - len(state.search), sum(trial.kind == "confirm" for trial in ended)
     total = state.plan.total if phase != "finished" else None
-    text = f"{phase}: {len(ended) - confirmations:,}{f' of {total:,}' if total else ''} trials"
+    searched = len(ended) - confirmations
+    text = f"{phase}: {searched:,}{f' of {total:,}' if total else ''} trial{'s' * ((total or searched) != 1)}"
     return f"{text}, {confirmations:,} confirmations" if repeats else text
 
 

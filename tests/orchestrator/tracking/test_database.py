@@ -134,7 +134,7 @@ def test_the_bulk_writer_fits_every_schema_that_it_lists(tmp_path):
         train(journal, number, 1, [number])
         journal.record(events.Restart(restarted))
         report(journal, restarted, [number])
-        with closing(bulk.Bulk(folder, state.plan, folder.database)) as store:
+        with closing(bulk.Bulk(folder, state.plan, folder.database, folder.id)) as store:
             known = store.known()
             store.write(outdated(state.plan, state, state.trials, known, live=True), known)
     runs = MlflowClient(uri).search_runs([store.experiment], "tags.state = 'complete'")

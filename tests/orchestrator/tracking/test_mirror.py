@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -34,7 +35,8 @@ def contents(sweep, client):
             run.data.metrics,
             run.data.tags
             | {"mlflow.parentRunId": keys.get(run.data.tags.get("mlflow.parentRunId"))}
-            | {"orchestrator.sweep": None, "orchestrator.claim": None},
+            | {"mlflow.note.content": re.sub(r"\d+/runs/\w+", "", run.data.tags.get("mlflow.note.content", ""))}
+            | {"orchestrator.sweep": None, "orchestrator.claim": None, "orchestrator.revision": None},
             sorted((p.step, p.timestamp, p.value) for p in client.get_metric_history(run.info.run_id, "norm/weights")),
         )
         for run in runs

@@ -1,4 +1,4 @@
-"""`ui` is for its owner alone. The browser's side is in outputs/test_browser.py."""
+"""`ui` is for its owner alone. The browser's side is in test_browser.py."""
 
 import os
 from contextlib import closing
