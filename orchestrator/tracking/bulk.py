@@ -10,7 +10,17 @@ from orchestrator.spec.plan import Plan
 from orchestrator.store.folder import Folder
 from orchestrator.system import processes
 from orchestrator.tracking.revision import Revision
-from orchestrator.tracking.runs import KEY_TAG, REVISION_TAG, SWEEP, SWEEP_TAG, Known, Run, all_tags
+from orchestrator.tracking.runs import (
+    KEY_TAG,
+    NOTE_TAG,
+    REVISION_TAG,
+    SWEEP,
+    SWEEP_TAG,
+    Known,
+    Run,
+    all_tags,
+    sparing_notes,
+)
 from orchestrator.tracking.view import experiment_tags
 from trainables.runtime.files import replacing
 
@@ -111,6 +121,9 @@ class Bulk:
                 artifacts = f"{root}/{run_id if self.sweep == self.folder.id else _id(self.folder.id, run.key)}"
                 row = (run_id, run.name, run.status, run.start, run.end, artifacts, self.experiment, self.user)
                 tags = all_tags(run, self.sweep, written) | {REVISION_TAG: str(run.revision)}
+                if NOTE_TAG in tags:
+                    stored = self.database.execute("SELECT key, value FROM tags WHERE run_uuid = ?", [run_id])
+                    tags = sparing_notes(tags, dict(stored))
                 points = [(*point, run_id) for point in run.points]
                 for table in ("metrics", "latest_metrics", "params") if run.replaces else ():
                     self.database.execute(f"DELETE FROM {table} WHERE run_uuid = ?", [run_id])

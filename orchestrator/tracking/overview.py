@@ -8,7 +8,18 @@ from orchestrator.spec.plan import Plan
 from orchestrator.store.state import State, Trial
 from orchestrator.tracking import markdown, names, order
 from orchestrator.tracking.revision import Revision, digest, milliseconds
-from orchestrator.tracking.runs import LONGEST_NAME, SWEEP, Known, Point, Run, parameters, points, status_of, trial_run
+from orchestrator.tracking.runs import (
+    LONGEST_NAME,
+    NOTE_TAG,
+    SWEEP,
+    Known,
+    Point,
+    Run,
+    parameters,
+    points,
+    status_of,
+    trial_run,
+)
 from orchestrator.tracking.slots import Slots
 
 
@@ -74,7 +85,7 @@ def _sweep_run(plan: Plan, state: State, live: bool, stored: Revision, slots: Sl
         "starved": starved,
         "result": results.wording(state).headline if over else f"{'GPU starved; ' * starved}{progress}",
         order.TAG: order.FINISHED_SWEEP if over else order.UNFINISHED_SWEEP,
-        "mlflow.note.content": _description(state, f"The sweep is {progress}.", slots, report),
+        NOTE_TAG: _description(state, f"The sweep is {progress}.", slots, report),
     }
     name = plan.spec.name if over else f"{plan.spec.name} (partial)"
     start, end = milliseconds(state.created), None if live else milliseconds(state.updated)
@@ -105,6 +116,7 @@ def _candidate_run(
         # On its own, a mean over a few easy seeds would seem to beat the winner's.
         words = [*(f"{value}," for value in group.values()), f"out after {row.seeds} seeds"]
         result = f"{rounded_like(row.validation.mean, row.validation)}; winner {row.winner_there_text} on these {row.seeds} seeds"
+    means = f"This run's metrics are means over {row.seeds} fresh seeds."
     tags = {
         "state": "confirmed",
         "phase": "candidate",
@@ -113,9 +125,7 @@ def _candidate_run(
         "winner": row.role == "winner",
         "source_trial": row.source,
         "result": result,
-        "mlflow.note.content": _description(
-            state, f"This run's metrics are means over {row.seeds} fresh seeds.", None, report
-        ),
+        NOTE_TAG: _description(state, means, None, report) if row.role == "winner" else means,
         order.TAG: order.WINNER if row.role == "winner" else f"{order.CANDIDATE}{place:04}",
     }
     last_epoch, _, printed = history[-1] if history else (0, 0.0, {})
@@ -138,6 +148,7 @@ def _candidate_run(
 def _withdrawn(state: State, key: str, stored: Revision) -> Run:
     """A candidate of an earlier verdict. It may have the user's notes, so it stays."""
     tags = {"state": "superseded", "role": "", "winner": "false", order.TAG: order.EARLIER}
+    tags[NOTE_TAG] = "This configuration was a candidate for an earlier verdict."
     time = milliseconds(state.created)
     run = Run(key, "earlier candidate", SWEEP, "FINISHED", time, time, {}, tags)
     run.revision = stored._replace(content=digest(tags))

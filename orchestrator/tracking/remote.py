@@ -14,7 +14,18 @@ from orchestrator.spec.plan import Plan
 from orchestrator.store.folder import Folder
 from orchestrator.tracking.claim import CLAIM_TAG, Claimant
 from orchestrator.tracking.revision import Revision
-from orchestrator.tracking.runs import KEY_TAG, PARENT_TAG, REVISION_TAG, SWEEP, SWEEP_TAG, Known, Run, all_tags
+from orchestrator.tracking.runs import (
+    KEY_TAG,
+    NOTE_TAG,
+    PARENT_TAG,
+    REVISION_TAG,
+    SWEEP,
+    SWEEP_TAG,
+    Known,
+    Run,
+    all_tags,
+    sparing_notes,
+)
 from orchestrator.tracking.view import experiment_tags
 
 #: The run whose place this one took. The client cannot remove a point, so a new curve needs a new run.
@@ -135,6 +146,8 @@ class Remote:
         self._renew_claim(known)
         for run in runs:
             tags, stored = all_tags(run, self.sweep, known), known.get(run.key)
+            if NOTE_TAG in tags:
+                tags = sparing_notes(tags, client.get_run(stored.run_id).data.tags if stored else {})
             if stored is None or (run.replaces and stored.run_id not in self.deleted):
                 stored = self._create(run, tags, stored.run_id if stored else None)
             if (run_id := stored.run_id) not in self.deleted:

@@ -15,6 +15,8 @@ SWEEP = "sweep"
 #: Tags by which a store's runs are matched with the journal.
 SWEEP_TAG, KEY_TAG, REVISION_TAG = "orchestrator.sweep", "orchestrator.key", "orchestrator.revision"
 PARENT_TAG = "mlflow.parentRunId"
+#: A run's description, and a digest of the last one that was not the user's.
+NOTE_TAG, _OUR_NOTE_TAG = "mlflow.note.content", "orchestrator.note"
 _STATUS = {
     "running": "RUNNING",
     "complete": "FINISHED",
@@ -168,6 +170,13 @@ def _scores(trial: Trial) -> list[Point]:
     printed = trial.history[-1][2] if trial.history else {}
     tested = {name: value for name, value in (trial.test or {}).items() if name not in printed}
     return [Point(name, trial.score or 0.0, end, trial.epoch), *points(tested, end, trial.epoch)]
+
+
+def sparing_notes(tags: dict[str, str], stored: dict[str, str]) -> dict[str, str]:
+    """`tags` holds a description, which must not replace one that the user has edited."""
+    if (note := stored.get(NOTE_TAG)) and stored.get(_OUR_NOTE_TAG, digest(note)) != digest(note):
+        return {name: value for name, value in tags.items() if name != NOTE_TAG}
+    return tags | {_OUR_NOTE_TAG: digest(tags[NOTE_TAG])}
 
 
 def all_tags(run: Run, sweep_id: str, known: dict[str, Known]) -> dict[str, str]:

@@ -36,7 +36,7 @@ def contents(sweep, client):
             run.data.tags
             | {"mlflow.parentRunId": keys.get(run.data.tags.get("mlflow.parentRunId"))}
             | {"mlflow.note.content": re.sub(r"\d+/runs/\w+", "", run.data.tags.get("mlflow.note.content", ""))}
-            | {"orchestrator.sweep": None, "orchestrator.claim": None, "orchestrator.revision": None},
+            | dict.fromkeys(f"orchestrator.{name}" for name in ("sweep", "claim", "revision", "note")),
             sorted((p.step, p.timestamp, p.value) for p in client.get_metric_history(run.info.run_id, "norm/weights")),
         )
         for run in runs

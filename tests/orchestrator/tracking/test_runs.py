@@ -6,11 +6,14 @@ import statistics
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from mlflow import MlflowClient
 from mlflow.utils.validation import _validate_metric
 
 from orchestrator.search.results import best
+from orchestrator.search.standings import run_key
 from orchestrator.store import events
 from orchestrator.tracking import names, order
+from orchestrator.tracking.runs import NOTE_TAG
 from tests.orchestrator.tracking.helpers import (
     active_runs,
     begin,
@@ -164,7 +167,13 @@ def test_the_winners_run_has_its_means_and_follows_the_verdict_when_the_sweep_gr
 
     rows, before = sweep()
     assert rows == [("confirmed", "4"), ("confirmed", "2"), ("finished", None), ("complete", "4"), ("complete", "2")]
+    first, second = (before["runs"][run_key({"hidden": hidden})] for hidden in (4, 2))
+    client = MlflowClient(uri or f"sqlite:///{tmp_path}/sweep/mlflow.db")
+    assert "Winner: " in client.get_run(first).data.tags[NOTE_TAG]
+    client.set_tag(second, NOTE_TAG, "Mine")
     rows, after = sweep("space.hidden=[2,4,8]")
+    assert "Winner: " not in client.get_run(first).data.tags[NOTE_TAG]
+    assert client.get_run(second).data.tags[NOTE_TAG] == "Mine"
     assert (rows[:2], rows[-1]) == ([("confirmed", "8"), ("confirmed", "4")], ("superseded", "2"))
     assert before["runs"].items() <= after["runs"].items()
     # A setting that was fixed joins the earlier trials' parameters, and they keep their runs.
