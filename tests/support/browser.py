@@ -13,6 +13,9 @@ expect.set_options(timeout=_PATIENCE_MS)
 _QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
+    # Otherwise a GPU is emulated, at several times the cost.
+    "--disable-gpu",
+    "--disable-software-rasterizer",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
@@ -23,7 +26,7 @@ def chromium():
     need(program := shutil.which("chromium"), "Chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=_QUIET)
-        context = browser.new_context(viewport={"width": 1440, "height": 800})
+        context = browser.new_context(viewport={"width": 1440, "height": 800}, reduced_motion="reduce")
         context.set_default_timeout(_PATIENCE_MS)
         yield context.new_page()
         browser.close()

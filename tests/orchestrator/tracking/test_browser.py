@@ -40,8 +40,7 @@ def test_it_opens_on_the_answer_and_keeps_it_in_a_copied_folder(finished, page, 
 
         cell(page, 0, "name").get_by_role("link").click()
         page.get_by_role("tab", name="Model metrics").click()
-        chart = page.locator('[data-testid="experiment-view-compare-runs-card"]').filter(has_text="features").first
-        chart.scroll_into_view_if_needed()
+        chart = page.locator('[data-testid="experiment-view-compare-runs-card"]').filter(has_text="ratio").first
         expect(chart.locator(".scatterlayer .js-line").first).to_be_attached()
         runs = finished.runs(finished.client())
         parent = next(one.info.run_id for one in runs if one.data.tags["phase"] == "sweep")
@@ -77,7 +76,6 @@ def test_a_running_sweep_is_partial_beside_its_finished_copy_with_its_slots_and_
             picture(page, "mlflow-together")
 
             open_run(page, running)
-            page.get_by_role("button", name="Show more").click()
             for said in ("GPU 1 on n7 is starved: it waits for data 60%", f"Leader so far: trial-0000, rate={markup}"):
                 expect(page.get_by_text(said)).to_be_visible()
             expect(page.locator("pre")).to_contain_text(
