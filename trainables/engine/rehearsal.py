@@ -15,6 +15,7 @@ from trainables.data.batch import rows
 from trainables.engine import loaded as tasks
 from trainables.engine.broadcasts import BroadcastGuard
 from trainables.engine.evaluation import Evaluation
+from trainables.engine.fixed_seeds import check_seeds
 from trainables.engine.learner import Solo
 from trainables.engine.pack import PackLoop
 from trainables.engine.stacking import SMALL, footprint
@@ -79,6 +80,7 @@ class _Stages:
         self.found.size = max(self.found.size, size)
         yield
         if size <= _LARGE and in_full:
+            check_seeds(loaded, member)
             self._one_step(loaded, Solo(loaded, member))
             self.found.in_full = True
             yield
@@ -158,7 +160,7 @@ class _Stages:
 
     def _train(self, job: Assignment, stop_in: int = 2) -> tuple[list[tuple[float, float]], PackLoop]:
         """The loss and the objective of each epoch, until the first step of epoch `stop_in`."""
-        pack, curve = PackLoop(dataclasses.replace(job, checkpoint_stem=next(self.stems)), CPU, _STEPS), []
+        pack, curve = PackLoop(dataclasses.replace(job, checkpoint_stem=next(self.stems), most_steps=_STEPS), CPU), []
         while True:
             report = pack.advance(lambda: pack.epoch == stop_in and (pack.step > 0 or pack.per_epoch == 1))
             curve += [
