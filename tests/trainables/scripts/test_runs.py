@@ -34,7 +34,8 @@ def test_a_pruned_script_ends_with_all_its_children_and_a_survivor_runs_once(tmp
             time.sleep(600 if args.x > 0 and epoch == 2 else 0)
         """,
     )
-    state = sweep(tmp_path, spec | {"include": [{"x": 0}], "space": {"x": [0, 1, 2]}, "settings": {"epochs": 8}})
+    spec |= {"include": [{"x": 0}], "space": {"x": [0, 1, 2]}, "settings": {"epochs": 8}, "pruner": "asha"}
+    state = sweep(tmp_path, spec)
     assert [(trial.state, trial.epoch) for trial in state.search] == [("complete", 8), ("pruned", 2), ("pruned", 2)]
     assert curve(state.search[0]) == [1 / epoch for epoch in range(1, 9)]
     orphans = [path.read_text().split() for path in tmp_path.glob("sweep/trials/*/orphan")]
