@@ -7,7 +7,6 @@ import json
 import os
 import random
 import time
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -66,7 +65,7 @@ def frozen(scratch, options):
 
 
 def _outcomes(network, files, classes, size, crops):
-    """For each photo, crop and measure: whether it is classified right, and the loss. Also the embeddings."""
+    """The accuracy and the loss of each photo whose class the network knows, and embeddings as photos × crops."""
     right, losses, embeddings = [], [], []
     for number, (file, truth) in enumerate(zip(files, classes, strict=True)):
         stored = bytearray(shards.stored(file.read_bytes(), size))
@@ -75,10 +74,11 @@ def _outcomes(network, files, classes, size, crops):
         images = torch.stack([loader.crop(stored, SIZE, 0.08, source) for source in sources])
         features = network.forward_head(network.forward_features(normalised(network, images)), pre_logits=True)
         scores = network.get_classifier()(features).float()
-        right.append((scores.argmax(-1) == truth).double().mean())
-        losses.append(-scores.log_softmax(-1)[:, truth].mean())
+        if truth is not None:
+            right.append((scores.argmax(-1) == truth).double().mean())
+            losses.append(-scores.log_softmax(-1)[:, truth].mean())
         embeddings.append(features.float())
-    return torch.stack(right), torch.stack(losses), torch.cat(embeddings)
+    return torch.stack(right), torch.stack(losses), torch.stack(embeddings)
 
 
 def stored_size(_, options):
@@ -86,8 +86,9 @@ def stored_size(_, options):
 
     files = sorted(archives.unpacked(options.data / "imagenet/fullsize.tar.gz").glob("*/train/*/*"))
     names, half = ImageNetInfo().label_names(), hardware.claim(machine.cpus(), False).half_dtype()
-    classes, network = [names.index(file.parent.name) for file in files], classifier()
-    episodes = oneshot.draw(torch.tensor(classes), 1000)
+    folders, network = [file.parent.name for file in files], classifier()
+    classes = [names.index(folder) if folder in names else None for folder in folders]
+    episodes = oneshot.draw(torch.tensor(list(map(folders.index, folders))), 1000)
 
     def change(found, original, scale, digits):
         differences = scale * (found - original).double()
@@ -100,14 +101,15 @@ def stored_size(_, options):
             with torch.no_grad(), torch.autocast("cpu", half, enabled=half is not None):
                 right, losses, embeddings = found = _outcomes(network, files, classes, size, crops)
             original = original or found
+            one_shot = np.mean([oneshot.score(crop, episodes, "cosine")["accuracy"] for crop in embeddings.unbind(1)])
             yield (
                 name,
                 f"{size} px" if size else "Original",
-                round(np.mean([len(shards.stored(Path(file).read_bytes(), size)) for file in files]) / 1000),
+                round(np.mean([len(shards.stored(file.read_bytes(), size)) for file in files]) / 1000),
                 f"{100 * right.mean():.1f}",
                 change(right, original[0], 100, 1) if size else "",
                 f"{losses.mean():.3f}",
                 change(losses, original[1], 1, 3) if size else "",
-                f"{torch.cosine_similarity(embeddings, original[2]).median():.3f}" if size else "",
-                "" if crops else f"{100 * oneshot.score(embeddings, episodes, 'cosine')['accuracy']:.1f}",
+                f"{torch.cosine_similarity(embeddings, original[2], -1).median():.3f}" if size else "",
+                f"{100 * one_shot:.1f}",
             )
