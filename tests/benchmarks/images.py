@@ -36,20 +36,20 @@ def normalised(network, images):
 
 
 def _one_pass(files):
-    """Wall and CPU seconds of a plain loop on all cores, in the sweep's precision. Start-up is not counted."""
+    """The seconds of a plain loop on all cores, in the sweep's precision. Start-up is not counted."""
     half, network = hardware.claim(machine.cpus(), False).half_dtype(), classifier(num_classes=0)
-    wall, cpu = time.perf_counter(), time.process_time()
+    started = time.perf_counter()
     with torch.no_grad(), torch.autocast("cpu", half, enabled=half is not None):
         for start in range(0, len(files), 32):
             pictures = [Image.open(file).convert("RGB").resize((SIZE, SIZE)) for file in files[start : start + 32]]
             network(normalised(network, torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)))
-    return time.perf_counter() - wall, time.process_time() - cpu
+    return time.perf_counter() - started
 
 
 def frozen(scratch, options):
     data = archives.unpacked(options.data / "cifar10/subset.tar.gz")
     files = sorted(data.glob("*/train/*/*"))
-    wall, _ = apart(_one_pass, files)
+    wall = apart(_one_pass, files)
     yield "Run", "Seconds", "× one pass", "Test accuracy, 3-way 1-shot", "5-shot"
     settings = f"settings.data={data}", f"settings.backbone={BACKBONE}", f"settings.image_size={SIZE}"
     started, folder = time.perf_counter(), scratch / "sweep"
@@ -66,26 +66,25 @@ def frozen(scratch, options):
 
 def _outcomes(network, files, classes, size, crops):
     """The accuracy and the loss of each photo whose class the network knows, and embeddings as photos × crops."""
-    right, losses, embeddings = [], [], []
-    for number, (file, truth) in enumerate(zip(files, classes, strict=True)):
+    images = []
+    for number, file in enumerate(files):
         stored = bytearray(shards.stored(file.read_bytes(), size))
         # A seed gives nearly the same box at any stored size, unless rounding rejects a draw.
         sources = [random.Random(number * crops + crop) for crop in range(crops)] or [None]
-        images = torch.stack([loader.crop(stored, SIZE, 0.08, source) for source in sources])
-        features = network.forward_head(network.forward_features(normalised(network, images)), pre_logits=True)
-        scores = network.get_classifier()(features).float()
-        if truth is not None:
-            right.append((scores.argmax(-1) == truth).double().mean())
-            losses.append(-scores.log_softmax(-1)[:, truth].mean())
-        embeddings.append(features.float())
-    return torch.stack(right), torch.stack(losses), torch.stack(embeddings)
+        images += [loader.crop(stored, SIZE, 0.08, source) for source in sources]
+    maps = (network.forward_features(normalised(network, batch)) for batch in torch.stack(images).split(32))
+    embeddings = torch.cat([network.forward_head(one, pre_logits=True) for one in maps]).unflatten(0, (len(files), -1))
+    scores = network.get_classifier()(embeddings).float().log_softmax(-1)
+    known = [(row, truth) for row, truth in zip(scores, classes, strict=True) if truth is not None]
+    right = torch.stack([(row.argmax(-1) == truth).double().mean() for row, truth in known])
+    return right, torch.stack([-row[:, truth].mean() for row, truth in known]), embeddings.float()
 
 
 def stored_size(_, options):
     from timm.data import ImageNetInfo
 
     files = sorted(archives.unpacked(options.data / "imagenet/fullsize.tar.gz").glob("*/train/*/*"))
-    names, half = ImageNetInfo().label_names(), hardware.claim(machine.cpus(), False).half_dtype()
+    names, half = ImageNetInfo().label_names(), hardware.claim(1, False).half_dtype()
     folders, network = [file.parent.name for file in files], classifier()
     classes = [names.index(folder) if folder in names else None for folder in folders]
     episodes = oneshot.draw(torch.tensor(list(map(folders.index, folders))), 1000)
