@@ -167,6 +167,13 @@ def test_bad_input_is_refused_with_the_numbers_and_the_remedy(settings, message,
         load({"trainable": "images", "trials": 1, "settings": few | settings})
 
 
+def test_a_damaged_photo_is_named_before_the_sweep_starts(photos, tmp_path):
+    data = shutil.copytree(photos, tmp_path / "data")
+    images.write(data / "class 3/cut.jpg", photo(0, 0)[:700])
+    with pytest.raises(DataError, match=r"class 3/cut\.jpg"):
+        task(data).inspect()
+
+
 def test_processes_share_the_embedding_and_finish_what_a_dead_one_had_taken(tmp_path, monkeypatch):
     monkeypatch.setenv("ORCHESTRATOR_CACHE", str(tmp_path))
     rows, done, found, both = torch.arange(640), [], [], threading.Barrier(2, timeout=60)

@@ -1,5 +1,6 @@
 """Low-shot learning on any folder of class folders, with any of timm's backbones."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from trainables.tasks.novel_classes import NOVEL, NovelClassSettings, NovelClass
 _HELD_OUT = 5
 _FEWEST_BASE = 2
 _EMBEDDED_AT_ONCE = 32
+# So few images are decoded before the sweep starts, on a modest share of a login node, to name any that are damaged.
+_PREPARED_AT_START, _MOST_THREADS = 10_000, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +99,8 @@ class Images(NovelClassTask):
         manifest = imageset.survey(settings.data, self.stored_size)
         self.check_episodes(manifest)
         names, split = manifest["classes"], self.split(manifest["classes"])
+        if sum(map(sum, manifest["counts"].values())) <= _PREPARED_AT_START and not manifest.get("counted_to"):
+            imageset.load(settings.data, self.stored_size, min(_MOST_THREADS, len(os.sched_getaffinity(0))))
         _ = self.width
         facts = self.facts(manifest, set()) | {"episodes": ", ".join(map(str, self.shapes(len(names))))}
         if settings.pretrained or settings.weights:

@@ -218,6 +218,12 @@ def test_too_few_classes_are_refused(classes, message, small_tasks):
         task(small_tasks, classes=classes).inspect()
 
 
+def test_shots_are_not_refused_where_the_images_have_only_been_counted_to_two(small_tasks, folders, tmp_path):
+    made = task(small_tasks, data=str(official(folders, tmp_path)), shots=3, images_per_class=4)
+    made.inspect()
+    assert 0 <= made.evaluate(made.network(0).eval(), "test")["accuracy"] <= 1
+
+
 def test_given_weights_are_used_unless_they_have_seen_the_novel_classes(small_tasks, tmp_path):
     path = Path(tmp_path, "weights.pt")
     torch.save(torchvision.models.resnet18().state_dict(), path)

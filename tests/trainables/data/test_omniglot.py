@@ -70,3 +70,14 @@ def test_the_real_data_splits_without_overlap_and_pixels_score_as_known(real_dat
     found = oneshot.score(test.images.flatten(1).float(), oneshot.draw(test.labels, 1000), "l2")
     assert 0.2 < found["accuracy"] < 0.28
     assert len(task.drawings.subset("runs", task.drawings.alphabets("runs")).images) == 800
+
+
+def test_the_training_set_shrinks_alone_and_each_shape_of_episode_is_scored(small_tasks):
+    whole, small = (
+        Omniglot(OmniglotSettings.from_plain(small_tasks["omniglot"] | changes))
+        for changes in ({}, {"training_alphabets": 1, "drawings": 2, "ways": 5, "shots": [1, 2]})
+    )
+    assert [made.subset("train").labels.bincount().tolist() for made in (whole, small)] == [[3] * 42, [2] * 21]
+    assert all(whole.subset(split).images.equal(small.subset(split).images) for split in ("validation", "test"))
+    found = small.evaluate(small.network(0).eval(), "test")
+    assert {"accuracy", "accuracy_5way_2shot", "within_alphabet", "within_alphabet_5way_2shot"} <= found.keys()
