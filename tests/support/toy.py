@@ -33,6 +33,11 @@ class ToySettings(BatchSettings):
     loading: float = 0.0
 
 
+def poison():
+    """Like a broken CUDA context, it outlasts the task and its module."""
+    os.environ["TOY_POISONED"] = "1"
+
+
 def meet_troubles(folder):
     if (folder / f"node-{os.environ.get('SLURMD_NODENAME', 'local')}").exists():
         raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
@@ -42,14 +47,13 @@ def meet_troubles(folder):
             (folder / trouble).unlink()
             if trouble == "unreadable":
                 raise OSError(errno.EIO, "Input/output error")
-            Toy.poisoned = True
+            poison()
 
 
 class Toy(TensorTask):
     settings_type = ToySettings
     gpu_share = 0.0
     rehearse = False
-    poisoned = False
 
     def inspect(self):
         return {"fingerprint": "made up"}
@@ -72,21 +76,26 @@ class Toy(TensorTask):
 
     def batches(self, epoch, start):
         settings = self.settings
-        for step, batch in enumerate(super().batches(epoch, start), start):
+        for batch in super().batches(epoch, start):
             if settings.needs and not settings.needs.exists():
                 raise DataError(f"{settings.needs} is gone")
             if settings.fault and not (settings.cure and settings.cure.exists()):
                 self.misbehave()
             if settings.troubles:
                 meet_troubles(settings.troubles)
-            if Toy.poisoned:
+            if "TOY_POISONED" in os.environ:
                 raise RuntimeError("CUDA error: device-side assert triggered")
             time.sleep(0 if settings.troubles and (settings.troubles / "hurry").exists() else settings.pause)
-            if settings.diary:
-                with settings.diary.open("a") as diary:
-                    places = (os.environ.get(name) or "-" for name in ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"))
-                    print(time.time(), settings.seed, epoch, step, *places, torch.get_num_threads(), file=diary)
             yield batch
+
+    def schedule(self, step, steps):
+        """It is asked once for each step that is trained, while a resume reads some batches only to find its place."""
+        if self.settings.diary:
+            with self.settings.diary.open("a") as diary:
+                places = (os.environ.get(name) or "-" for name in ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"))
+                position = divmod(step, self.steps_per_epoch)
+                print(time.time(), self.settings.seed, *position, *places, torch.get_num_threads(), file=diary)
+        return super().schedule(step, steps)
 
     @property
     def probe(self):
@@ -94,7 +103,7 @@ class Toy(TensorTask):
 
     def misbehave(self):
         if self.settings.fault == "poison":
-            Toy.poisoned = True
+            poison()
             return
         if self.settings.fault == "exit":
             sys.exit("asked to exit")
@@ -127,7 +136,8 @@ class LatePoison(Toy):
     """Seed 1 succeeds, and leaves its process unusable."""
 
     def evaluate(self, network, split):
-        Toy.poisoned = self.settings.seed == 1
+        if self.settings.seed == 1:
+            poison()
         return super().evaluate(network, split)
 
 
