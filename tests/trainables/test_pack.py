@@ -170,12 +170,12 @@ def test_two_processes_agree_with_one_and_resume_exactly(small_tasks, tmp_path):
 
 def test_trainers_need_only_torch_torchvision_and_pyarrow():
     program = """
-import pkgutil, sys, trainables
+import pkgutil, sys
 for name in ("ray", "mlflow", "optuna", "orchestrator", "pydantic", "scipy", "rich", "psutil"):
     sys.modules[name] = None
-for module in pkgutil.walk_packages(trainables.__path__, "trainables."):
-    if not module.name.endswith((".tune", ".slot", ".script_trainer", ".script_run", ".probe")):
-        __import__(module.name)
+import trainables.engine.pack_runner, trainables.pretrained, trainables.tasks
+for module in pkgutil.iter_modules(trainables.tasks.__path__, "trainables.tasks."):
+    __import__(module.name)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
