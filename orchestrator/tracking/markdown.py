@@ -23,6 +23,12 @@ def table(cells: list[list[str]]) -> str:
     return "\n".join(f"| {line}" for line in aligned([heading, [*["---"] * len(cells[0]), ""], *rows], " | "))
 
 
+def bullets(cells: list[list[str]]) -> str:
+    """A table as a list, whose lines wrap where a block's would push MLflow's side bar off the page."""
+    lines = ("; ".join(f"{name} {cell}" for name, cell in zip(cells[0], row, strict=True) if cell) for row in cells[1:])
+    return "\n".join(f"- {text(line)}" for line in lines)
+
+
 def block(cells: list[list[str]]) -> str:
     """A table as preformatted text, since MLflow sets the cells of a real one with no space between them."""
     return "\n".join(f"    {line}" for line in aligned(cells))

@@ -66,7 +66,7 @@ def _description(state: State, status: str, slots: Slots | None, report: str) ->
         *map(markdown.text, results.cautions(state)),
     ]
     parts += [f"**{markdown.text(warning)}**" for warning in slots.warnings()] if slots else []
-    parts += [*map(markdown.text, said.winner), markdown.block(said.table), *map(markdown.text, said.notes)]
+    parts += [*map(markdown.text, said.winner), markdown.bullets(said.table), *map(markdown.text, said.notes)]
     return "\n\n".join(filter(None, [*parts, slots.table() if slots else ""]))
 
 

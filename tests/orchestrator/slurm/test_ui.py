@@ -14,9 +14,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 
 def test_it_shows_progress_slots_and_the_report_and_then_the_winner(slurm, tmp_path):
-    settings = {"epochs": 30, "pause": 0.1, "diary": tmp_path / "diary"}
-    spec = {"space": {"lr": [0.001, 0.01, 0.03, 0.1]}, "pack": 1, "settings": settings, "checkpoint_every": "1s"}
-    spec |= {"confirm": {"top": 2, "seeds": 2}, "slurm": {"time": 20, "cpus": 1, "gpus": 0, "head": {"cpus": 1}}}
+    # It trains for many minutes, unless it is told to hurry.
+    settings = {"epochs": 100, "pause": 2, "diary": tmp_path / "diary", "troubles": tmp_path}
+    spec = {"space": {"lr": [0.001, 0.1]}, "settings": settings, "checkpoint_every": "5s"}
+    spec |= {"confirm": {"top": 2, "seeds": 2}}
+    spec |= {"slurm": {"time": 20, "workers": 1, "cpus": 1, "gpus": 0, "head": {"cpus": 1}}}
     sweep = Sweep(tmp_path, TOY | spec)
     sweep.steps = lambda: read_diary(tmp_path / "diary")
     sweep.run()
@@ -26,7 +28,7 @@ def test_it_shows_progress_slots_and_the_report_and_then_the_winner(slurm, tmp_p
         assert "private copy" in interface.said
         page.goto(interface.url)
         expect(cell(page, 0, "name")).to_contain_text("(partial)")
-        expect(cell(page, 0, "tags.`result`")).to_contain_text(re.compile(r"running: \d of 4 trials"))
+        expect(cell(page, 0, "tags.`result`")).to_contain_text("running: 0 of 2 trials")
         open_run(page, 0)
         expect(page.locator("pre")).to_contain_text(re.compile(r"examples/s.*\n *n\d/0 +n\d"))
         picture(page, "mlflow-slurm")
@@ -35,7 +37,8 @@ def test_it_shows_progress_slots_and_the_report_and_then_the_winner(slurm, tmp_p
         expect(opened.value.frame_locator("iframe").locator("#status")).to_contain_text("Partial")
         opened.value.close()
 
-        finish(sweep, slurm, 4)
+        (tmp_path / "hurry").touch()
+        finish(sweep, slurm, 2)
         page.go_back()
         page.reload()
         check_first_view(page, sweep.best())
