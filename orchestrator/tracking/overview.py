@@ -58,11 +58,11 @@ def report_link(experiment: str, known: dict[str, Known]) -> str:
 
 
 def _description(state: State, status: str, slots: Slots | None, report: str) -> str:
-    """MLflow folds all but the first three lines away."""
+    """MLflow folds all but the first three lines away, and a link in the third cannot be clicked."""
     said = results.wording(state)
     parts = [
-        f"**{markdown.text(said.headline)}**",
         f"{status}{f' [Open the report]({report}).' if report else ''}",
+        f"**{markdown.text(said.headline)}**",
         *map(markdown.text, results.cautions(state)),
     ]
     parts += [f"**{markdown.text(warning)}**" for warning in slots.warnings()] if slots else []

@@ -14,6 +14,7 @@ from mlflow import MlflowClient
 from mlflow.store.db.utils import _get_alembic_config
 from mlflow.store.tracking.dbmodels.initial_models import Base as FirstTables
 
+from orchestrator.search.standings import is_run_key
 from orchestrator.store import events
 from orchestrator.tracking import bulk
 from orchestrator.tracking.client import Mirror
@@ -106,8 +107,10 @@ def test_a_moved_folder_of_format_1_keeps_its_runs(tmp_path):
     ids, query = folder.mirrored()["runs"], "SELECT key, value, step, run_uuid FROM metrics ORDER BY 1, 2, 3, 4"
     before = execute(folder.database, query)
     assert "is behind" not in mirror(end(relaunch(folder.path)))
-    assert {key: run.info.run_id for key, run in active_runs(folder, client_of(folder)).items()} == ids
-    assert execute(folder.database, query) == before
+    found = {key: run.info.run_id for key, run in active_runs(folder, client_of(folder)).items()}
+    # It gains a run for the means of each confirmed configuration.
+    assert {key: run for key, run in found.items() if not is_run_key(key)} == ids != found
+    assert [row for row in execute(folder.database, query) if row[-1] in ids.values()] == before
 
 
 def test_the_bulk_writer_knows_this_mlflow_and_leaves_other_schemas_to_the_client(folder, tmp_path, monkeypatch):
