@@ -142,9 +142,10 @@ def test_the_order_tag_sorts_as_text_from_the_highest_score_down(one, other):
 def test_the_winners_run_has_its_means_and_follows_the_verdict_when_the_sweep_grows(uri, tmp_path):
     def sweep(*overrides):
         spec = {"trainable": "xor", "name": tmp_path.name, "sampler": "grid", "tracking": {"uri": uri}}
-        spec |= {"space": {"hidden": [2, 4]}, "settings": {"epochs": 2}, "confirm": {"top": 2, "seeds": 3}}
+        spec |= {"space": {"hidden": [2, 4]}, "confirm": {"top": 2, "seeds": 3}}
+        spec |= {"settings": {"epochs": 2, "penalty": "none"}}
         planner = open_planner(tmp_path, spec, *overrides)
-        drive(planner, scripted(planner, lambda s, epoch: s["hidden"] + s["seed"] % 7 / 10 + (epoch == 1)))
+        drive(planner, scripted(planner, lambda s, epoch: s["hidden"] + s["seed"] % 997 / 5000 + (epoch == 1)))
         folder = end(planner.journal)
         assert not mirror(folder)
         runs = (client := client_of(folder)).search_runs([folder.mirrored()["experiment"]], order_by=["tags.order"])

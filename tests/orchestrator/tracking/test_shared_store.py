@@ -127,7 +127,7 @@ def test_the_runs_of_format_1_go_to_the_folder_that_made_them(tmp_path):
     copy = end(relaunch(shutil.copytree(old.path, tmp_path / "copy")))
     assert not mirror(copy)
     assert not mirror(old)
-    assert old.mirrored()["runs"] == ids
+    assert old.mirrored()["runs"].items() > ids.items()
     assert count(old) == 2 * len(ids)
     runs, trial = active_runs(old, client := MlflowClient(uri)), Reader(old, metrics=True).state.search[0]
     assert curve(client, runs[trial.id], "train/loss") == [
