@@ -58,7 +58,7 @@ def report_link(experiment: str, known: dict[str, Known]) -> str:
 
 
 def _description(state: State, status: str, slots: Slots | None, report: str) -> str:
-    """MLflow folds all but the first three lines away, and a link in the third cannot be clicked."""
+    """MLflow folds all but the first three lines away, and a link below the first cannot be clicked."""
     said = results.wording(state)
     parts = [
         f"{status}{f' [Open the report]({report}).' if report else ''}",

@@ -151,8 +151,8 @@ def test_the_winners_run_has_its_means_and_follows_the_verdict_when_the_sweep_gr
         runs = (client := client_of(folder)).search_runs([folder.mirrored()["experiment"]], order_by=["tags.order"])
         assert [run for run in runs if run.data.tags.get("winner") == "true"] == runs[:1]
         assert runs[0].info.run_id == best(folder, planner.state)["mlflow_run_id"]
-        hidden = runs[0].data.params["hidden"]
-        repeats = [run for run in runs if run.data.tags["phase"] == "confirm" and run.data.params["hidden"] == hidden]
+        winner = runs[0].data.params.items()
+        repeats = [run for run in runs if run.data.tags["phase"] == "confirm" and run.data.params.items() >= winner]
         mean = statistics.fmean(run.data.metrics["confirm/objective"] for run in repeats)
         metrics = runs[0].data.metrics
         assert (metrics["objective"], metrics["test/accuracy"]) == pytest.approx((mean, mean))

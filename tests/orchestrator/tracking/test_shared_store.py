@@ -128,7 +128,7 @@ def test_the_runs_of_format_1_go_to_the_folder_that_made_them(tmp_path):
     assert not mirror(copy)
     assert not mirror(old)
     assert old.mirrored()["runs"].items() > ids.items()
-    assert count(old) == 2 * len(ids)
+    assert count(old) == 2 * len(old.mirrored()["runs"])
     runs, trial = active_runs(old, client := MlflowClient(uri)), Reader(old, metrics=True).state.search[0]
     assert curve(client, runs[trial.id], "train/loss") == [
         (epoch, row["train/loss"]) for epoch, _, row in trial.history
