@@ -40,9 +40,7 @@ parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(BENCHM
 parser.add_argument("--data", type=Path, default=os.environ.get("ORCHESTRATOR_TEST_DATA"), help="the real data sets")
 parser.add_argument("--curves", type=Path, default=ROOT / "sweeps/curves", help="where recorded curves are kept")
 parser.add_argument("--seeds", type=int, default=2, help="search seeds for each task of LCBench and TaskSet")
-parser.add_argument(
-    "--kept", action="store_true", help="show the runs of search's peers that are kept, and make no more"
-)
+parser.add_argument("--peers", nargs="*", default=[], help="the peers that `regret` runs, such as 'TPE, ASHA'")
 parser.add_argument("--write", action="store_true", help="put the tables into docs/speed.md and docs/search.md")
 arguments = parser.parse_args()
 os.environ.update(QUIET_MLFLOW)

@@ -82,7 +82,7 @@ def regret(_, options):
         "Ours, on that `budget`, as a function": (functools.partial(_on_budget, kind="function"), (5, 10)),
         "Ours, stopped at that cost": (_anytime, (5, 10)),
         **{
-            name: (None if options.kept else functools.partial(peer, name, costs=(5, 10, 15, 20, 30)), (15, 30))
+            name: (functools.partial(peer, name, costs=(15, 30)) if name in options.peers else None, (15, 30))
             for name in PEERS
         },
     }
