@@ -234,33 +234,48 @@ def race(*_):
         yield ", ".join(f"{gain:g}" for gain in gains), noise.__name__.replace("_", " "), *cells
 
 
-def widening(_, options):
-    """Trials until one is within a tenth of (best − median) of the best, after a range that ended short of it is widened."""
-    most, found = 120, []
+def _widened(problem, plan, old, is_best, seeds):
+    """For each seed on which the `old` space fell short: the trials that a fresh sweep needs, and a widened one."""
+    first, most = 40, 120
+
+    def needed(replay, before, seed):
+        for state in replay.steps(plan(trials=before + most, seed=seed, pruner=None)):
+            if len(state.search) > before and is_best(state.search[-1].params):
+                break
+        return len(state.search) - before
+
+    for seed in seeds:
+        grown = Replay(problem, False)
+        if not is_best(grown.finish(plan(trials=first, seed=seed, pruner=None, space=old)).verdict.params):
+            yield needed(Replay(problem, False), 0, seed), needed(grown, first, seed)
+
+
+def _widened_rates(options):
     for number, problem in enumerate(curves.public(options.data)["LCBench"]):
-        # The old range of the learning rate ends a factor of 2 from the best value, on whichever side has room.
+        # The old range ends a factor of 2 from the best value, on whichever side has room.
         rate, whole = problem.best_params["learning_rate"], problem.space["learning_rate"]
         old = problem.space | {"learning_rate": whole | ({"high": rate / 2} if rate > 3e-3 else {"low": rate * 2})}
+        plan, seeds = functools.partial(plan_for, problem), range(number, 1000 * options.seeds, 1000)
+        yield from _widened(problem, plan, old, lambda params, one=problem: one.regret(params) < 0.1, seeds)
 
-        def needed(replay, first, seed, problem=problem):
-            for state in replay.steps(plan_for(problem, trials=first + most, seed=seed, pruner=None)):
-                if len(state.search) > first and problem.regret(state.search[-1].params) < 0.1:
-                    break
-            return len(state.search) - first
 
-        for seed in range(number, 1000 * options.seeds, 1000):
-            grown = Replay(problem, False)
-            before = grown.finish(plan_for(problem, trials=40, seed=seed, pruner=None, space=old))
-            if problem.regret(before.verdict.params) >= 0.1:
-                found.append((needed(Replay(problem, False), 0, seed), needed(grown, 40, seed)))
-    yield "Searches", "Trials of a fresh sweep", "Trials after widening", "Medians"
-    fresh, grown = zip(*found, strict=True)
-    yield (
-        len(found),
-        spread(fresh, ".0f"),
-        spread(grown, ".0f"),
-        f"{statistics.median(fresh):g} and {statistics.median(grown):g}",
+def _widened_lambdas(options):
+    grid = curves.grids(options.data, options.curves)["XOR"]()
+    space = {"penalty": grid.variants} | dict.fromkeys(("lambda1", "lambda2"), curves.log_range(grid.low, 1))
+    spec = {"space": space, "settings": {"epochs": grid.epochs}, "include": [], "confirm": None}
+    plan, old = functools.partial(penalty_plan, "xor", 1, **spec), space | {"lambda2": curves.log_range(grid.low, 2e-4)}
+    return _widened(
+        grid, plan, old, lambda params: grid.curve(params)[-1] > grid.best - 0.005, range(6 * options.seeds)
     )
+
+
+def widening(_, options):
+    """Trials until one is near the best, after a range that ended short of it is widened."""
+    yield "Curves", "Searches", "Trials of a fresh sweep", "Trials after widening", "Medians"
+    for name, cases in ("XOR", _widened_lambdas), ("LCBench", _widened_rates):
+        fresh, grown = zip(*cases(options), strict=True)
+        medians = f"{statistics.median(fresh):g} and {statistics.median(grown):g}"
+        yield name, len(fresh), spread(fresh, ".0f"), spread(grown, ".0f"), medians
 
 
 def cost(*_):
