@@ -21,7 +21,7 @@ from trainables.runtime import hardware
 
 BACKBONE = "resnet50.a1_in1k"
 # For a quick check that the benchmark works: a few trials, on small crops.
-TRIALS, SIZE = (8, 32) if os.environ.get("BENCHMARK_TINY") else (256, 224)
+TRIALS, SIZE, EVERY = (2, 32, 100) if os.environ.get("BENCHMARK_TINY") else (256, 224, 1)
 
 
 def classifier(**options):
@@ -48,7 +48,7 @@ def _one_pass(files):
 
 def frozen(scratch, options):
     data = archives.unpacked(options.data / "cifar10/subset.tar.gz")
-    files = sorted(data.glob("*/train/*/*"))
+    files = sorted(data.glob("*/train/*/*"))[::EVERY]
     wall = apart(_one_pass, files)
     yield "Run", "Seconds", "× one pass", "Test accuracy, 3-way 1-shot", "5-shot"
     settings = f"settings.data={data}", f"settings.backbone={BACKBONE}", f"settings.image_size={SIZE}"
