@@ -133,7 +133,7 @@ function ownCurve(index) {
   const chosen = byId.get(view.chosen), winner = byId.get(data.first);
   const beside = winner !== chosen && winner?.curves[index + 1] ? [winner] : [];
   const traces = [
-    lines(winner?.cells?.[ROLE] ?? "winner", beside, index, {color: WINNER, width: 1, dash: "dot"}),
+    lines(winner?.cells?.[ROLE] ?? "winner's mean", beside, index, {color: WINNER, width: 1, dash: "dot"}),
     {...lines("chosen", [chosen], index, {color: CHOSEN, width: 2}), mode: chosen.curves[0].length > 20 ? "lines" : "lines+markers"},
   ].filter(trace => trace.x.length);
   const layout = {...curveLayout(index, traces), margin: {l: 50, r: 5, t: 5, b: 35}, showlegend: beside.length > 0, uirevision: view.chosen};
