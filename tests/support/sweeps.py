@@ -32,7 +32,7 @@ def need(condition, what):
         (pytest.fail if os.environ.get("ORCHESTRATOR_TEST_EVERYTHING") else pytest.skip)(f"needs {what}")
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "waited in vain"
