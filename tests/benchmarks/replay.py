@@ -18,9 +18,9 @@ from trainables.protocol import Outcome, Place, Report, Traits
 from trainables.regularization.variants import LAMBDAS, PENALTY_TRAITS
 
 
-def plan_for(problem, kind="task", **spec):
-    """A task can wait at a rung, and a function cannot."""
-    task = {"defaults": {"weights_seed": None}, "free": ["weights_seed"]} if kind == "task" else {}
+def plan_for(problem, kind="task", free=(), **spec):
+    """A task can wait at a rung, and a function cannot. Trials of a pack may differ in the `free` settings."""
+    task = {"defaults": {"weights_seed": None}, "free": ["weights_seed", *free]} if kind == "task" else {}
     return Plan(
         spec=Spec(
             **{"trainable": "x", "name": "x", "space": problem.space, "settings": {"epochs": problem.epochs}} | spec

@@ -265,7 +265,7 @@ def _widened_lambdas(options):
     spec = {"space": space, "settings": {"epochs": grid.epochs}, "include": [], "confirm": None}
     plan, old = functools.partial(penalty_plan, "xor", 1, **spec), space | {"lambda2": curves.log_range(grid.low, 2e-4)}
     return _widened(
-        grid, plan, old, lambda params: grid.curve(params)[-1] > grid.best - 0.005, range(6 * options.seeds)
+        grid, plan, old, lambda params: grid.curve(params)[-1] > grid.best - 0.0025, range(6 * options.seeds)
     )
 
 
@@ -289,7 +289,7 @@ def cost(*_):
     ):
         problem = curves.Sphere(dimensions)
         started = time.process_time()
-        Replay(problem, True, 2).finish(plan_for(problem, trials=trials, pack=pack, pruner=pruner))
+        Replay(problem, True, 2).finish(plan_for(problem, free=problem.space, trials=trials, pack=pack, pruner=pruner))
         yield (
             f"{trials:,}",
             dimensions,
