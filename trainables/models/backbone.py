@@ -58,7 +58,7 @@ def build(given: str, size: int | None, state: dict[str, Tensor] | None = None) 
     """From images as bytes to embeddings. Without `size`, it takes that of its published weights."""
     import timm
 
-    described, options = configuration(given), {}  # type: ignore[var-annotated]
+    described, options = configuration(given), {}
     if resized := size and described.fixed_input_size and (size, size) != described.input_size[1:]:
         # timm's own loader resamples a transformer's position embeddings.
         options = {"img_size": size, "pretrained": bool(state), "pretrained_cfg_overlay": {"state_dict": state}}
