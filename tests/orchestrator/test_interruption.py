@@ -62,6 +62,7 @@ def test_a_full_disk_and_then_chaos(faults, trials, small_disk, tmp_path):
     port, servers = free_port(), ExitStack()
     uri, spec = f"http://127.0.0.1:{port}", chaos.spec(trials, epochs=12, pause=0.06, troubles=tmp_path)
     sweep = Sweep(small_disk, spec | {"tracking": {"uri": uri}})
+    sweep.env |= ONE_SLOT if faults < 10 else {}
     running = [sweep.start()]
 
     def ensure_running():
