@@ -73,11 +73,12 @@ def _sweep_lines(sweep: dict[str, Any], plan: Plan) -> list[str]:
         work += f" and {_counted(sweep['confirmations'], 'confirmation run')} ({_counted(sweep['confirm_epochs'], 'epoch')})"
     hours = "{:.3g} ({:.3g} to {:.3g})".format(sweep["gpu_hours"], *sweep["gpu_hours_range"])
     wall = "{} ({} to {})".format(*map(clock, [sweep["seconds"], *sweep["seconds_range"]]))
+    disk = "{} ({} to {})".format(*map(size, [sweep["disk"], *sweep["disk_range"]]))
     lines = [
         f"The whole sweep: about {work}, on {_counted(sweep['slots'], 'slot')}",
         f"  Wall time       {wall}" + ", besides any wait in the queue" * plan.placement.submitted,
         *([f"  GPU-hours       {hours}"] if sweep["gpu_hours"] else []),
-        f"  Disk            {size(sweep['disk'])} at the end, {size(sweep['peak_disk'])} at most",
+        f"  Disk            {disk} at the end, {size(sweep['peak_disk'])} at most",
     ]
     cap = plan.placement.submitted and plan.spec.slurm and plan.spec.slurm.max_gpu_hours
     if cap and sweep["gpu_hours_range"][1] > cap:

@@ -130,8 +130,10 @@ def _projected(plan: Plan, found: list[Findings], timed: list[Finding], pack: in
         if seed < _FEWEST_FORECASTS or sum(one.planning for one in forecasts) < _PLANNING_SECONDS:
             forecasts.append(forecast(short, costs, MadeUpCurves(plan, noise, seed)))
     runs = [_totals(plan, short, one, costs, _overheads(plan, found)) for one in forecasts]
-    ranges = {f"{name}_range": [f(run[name] for run in runs) for f in (min, max)] for name in ("seconds", "gpu_hours")}
-    return {name: fmean(run[name] for run in runs) for name in runs[0]} | ranges | {"slots": plan.placement.slots}
+    ranged = "seconds", "gpu_hours", "disk"
+    ranges = {f"{name}_range": [f(run[name] for run in runs) for f in (min, max)] for name in ranged}
+    means = {name: fmean(run[name] for run in runs) for name in runs[0]}
+    return means | ranges | {"peak_disk": max(run["peak_disk"] for run in runs), "slots": plan.placement.slots}
 
 
 class Overheads(NamedTuple):

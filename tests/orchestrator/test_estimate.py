@@ -1,6 +1,7 @@
 """`--estimate` on this machine, for trials whose cost is known. `./run benchmark estimate` holds it to real sweeps."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -10,7 +11,7 @@ from orchestrator.lifecycle.estimate import Costs, gpu_seconds
 from orchestrator.search.forecast import Stint, forecast
 from orchestrator.search.made_up import MadeUpCurves
 from tests.support.slots import script
-from tests.support.sweeps import TOY, Sweep, wait_for
+from tests.support.sweeps import ONE_SLOT, TOY, Sweep, wait_for
 from trainables.engine.stopwatch import Timing
 
 _SCRIPT = """
@@ -54,6 +55,12 @@ def test_a_task_that_waits_for_its_data_is_timed_from_a_part_of_an_epoch(tmp_pat
     assert found["probe"]["examples_per_second"] == pytest.approx(8, rel=0.15)
     assert found["probe"]["loading_is_the_limit"]
     assert found["sweep"]["training_seconds"] == pytest.approx(20 * 8, rel=0.25)
+
+
+def test_the_text_gives_each_figure_with_its_range(tmp_path):
+    sweep = Sweep(tmp_path, script(tmp_path, "print('loss=1')") | {"space": {"x": [1, 2, 3]}})
+    shown = sweep.run("--estimate", env=ONE_SLOT).stdout
+    assert re.search(r"about 3 trials .*Wall time +0:.* to 0:.*Disk +\d+ MB \(\d+ MB to \d+ MB\)", shown, re.DOTALL)
 
 
 def test_an_interrupted_probe_leaves_nothing(tmp_path):

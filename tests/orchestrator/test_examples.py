@@ -1,6 +1,7 @@
 """The documented scripts: the first through the command line on real Ray and MLflow, the others on one real slot."""
 
 import csv
+import json
 import random
 import re
 import subprocess
@@ -46,9 +47,10 @@ def test_a_plain_script_scores_as_it_does_when_run_by_hand(real_data, tmp_path):
         map(float, re.findall(r"val_acc: (\S+)", by_hand))
     )
     assert sweep.best()["confirmed"]["seeds"] == 2
-    page = (sweep.dir / "report.html").read_text().partition("<h2>Compute")[0]
+    page, _, rest = (sweep.dir / "report.html").read_text().partition("<h2>Compute")
     assert not re.search("(?i)penalty|λ|balance", page + " ".join(sweep.best()["verdict"]))
-    assert page.count("<figure") >= 2
+    drawn = json.loads(re.search(r'id="data"[^>]*>(.*?)</script>', rest, re.DOTALL)[1])
+    assert {"val_acc over lr", "Learning curves"} <= {one["title"] for one in drawn["landscapes"] + drawn["metrics"]}
     assert "A trial: python" in Sweep(tmp_path, (sweep.dir / "best.yaml").read_text(), "again").run("--dry-run").stdout
 
 
