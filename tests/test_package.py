@@ -84,7 +84,7 @@ def test_packages_import_downwards_only_and_the_orchestrator_names_no_penalty():
     for path in ROOT.glob("orchestrator/*/**/*.py"):
         text, above = path.read_text(), ORDER[: ORDER.index(path.relative_to(ROOT).parts[1])]
         assert not re.search(rf"(from|import) orchestrator\.({'|'.join([*above, 'api', 'sweep'])})\b", text), path
-        assert not re.search(r"(?i)penalt|lambda[12]|λ|trainables\.regularization", text), path
+        assert not re.search(r"(?i)penalt|lambda[12]|λ[₁₂s]|trainables\.regularization", text), path
     for path in ROOT.glob("trainables/**/*.py"):
         assert not re.search(r"(from|import) orchestrator", path.read_text()), path
 

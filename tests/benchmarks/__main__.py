@@ -30,10 +30,7 @@ BENCHMARKS = {
     "status": "running:status",
 }
 # These count epochs, and so need no quiet machine. With the peers they take days, so they run only when named.
-SEARCH = {
-    name: f"search:{name}"
-    for name in ("regret", "xor", "winners_cut", "imagenet", "race", "widening", "cost")
-}
+SEARCH = {name: f"search:{name}" for name in ("regret", "xor", "winners_cut", "imagenet", "race", "widening", "cost")}
 
 parser = argparse.ArgumentParser(prog="./run benchmark", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(BENCHMARKS)}. Also: {', '.join(SEARCH)}")

@@ -67,7 +67,7 @@ def stored(encoded: bytes, size: int) -> bytes:
     image.load()
     # A camera that is held on its side notes the turn, and leaves the pixels as they were.
     if (turn := image.getexif().get(ExifTags.Base.Orientation, 1)) in range(2, 9):
-        image, target = ImageOps.exif_transpose(image), target[::-1] if turn > 4 else target
+        image, target = ImageOps.exif_transpose(image), target[::-1] if turn in range(5, 9) else target
     elif scale == 1 and image.format == "JPEG" and image.mode in ("RGB", "L"):
         return encoded
     if image.mode.startswith("I;16"):
