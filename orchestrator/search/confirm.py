@@ -61,7 +61,8 @@ class Confirmation:
     def _fresh_seeds(self, count: int) -> list[int]:
         used = {self.plan.fixed.get("seed")}
         used |= {seed for trial in self.state.search for seed in (trial.params.get("seed"), *trial.seeds.values())}
-        source, seeds = random.Random(f"{self.plan.spec.seed}/confirm"), []
+        source = random.Random(f"{self.plan.spec.seed}/confirm")
+        seeds: list[int] = []
         while len(seeds) < count:
             if (seed := source.getrandbits(31)) not in used:
                 seeds.append(seed)
