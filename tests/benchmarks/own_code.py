@@ -40,7 +40,7 @@ def tasks(scratch, _):
     )
     Sweep(scratch, xor(1), "first").run()
     cores = len(os.sched_getaffinity(0))
-    for model, trials in (("Shallow", 1024), ("Mlp", 1024), ("Convnet", 1024), ("Mlp", 64), ("Recurrent", 256)):
+    for model, trials in (("Shallow", 1024), ("Mlp", 1024), ("Convnet", 1024), ("Mlp", 64), ("Recurrent", 128)):
         (home := scratch / f"{model}{trials}").mkdir()
         sweep = Sweep(home, task_spec(model, trials))
         ours, started = timed(sweep.run), time.perf_counter()

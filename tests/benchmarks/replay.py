@@ -99,16 +99,3 @@ class Replay:
         path = self.folder.checkpoints / f"{next(self.numbers)}.pt"
         path.write_bytes(b"PK\5\6" + bytes(18))
         return Report(outcomes, until, 0, path.name, 1.0, "replay", until == pack.key.until)
-
-
-def leaders(problem, noisy, slots, plan, costs):
-    """The regret of the best complete trial once each of `costs`, in full trainings, has been spent."""
-    replay, regrets, leader = Replay(problem, noisy, slots), {}, None
-    for state in replay.steps(plan):
-        for cost in costs:
-            if replay.spent > cost * problem.epochs:
-                regrets.setdefault(cost, problem.regret(leader))
-        if len(regrets) == len(costs):
-            break
-        leader = next((trial.params for trial in state.ranked()), None)
-    return {cost: regrets.get(cost, problem.regret(leader)) for cost in costs}

@@ -17,7 +17,7 @@ from orchestrator.search.intervals import mean_and_margin
 from orchestrator.spec.changes import SHIPPED
 from orchestrator.spec.document import Document
 from tests.benchmarks import curves
-from tests.benchmarks.replay import Replay, leaders, penalty_plan, plan_for
+from tests.benchmarks.replay import Replay, penalty_plan, plan_for
 
 #: Whether noise is added, and the slots.
 CONDITIONS = (False, 1), (True, 1), (False, 8), (True, 8)
@@ -69,18 +69,16 @@ def _on_budget(problem, noisy, slots, seed, kind):
     }
 
 
-def _anytime(problem, noisy, slots, seed, costs=(5, 10)):
-    return leaders(problem, noisy, slots, plan_for(problem, trials=1000, seed=seed), costs)
-
-
 def regret(_, options):
     from tests.benchmarks.search_peers import PEERS, peer
 
     runs, cases = Runs(options), _cases(options)
     searchers = {
         "Ours, on that `budget`": (functools.partial(_on_budget, kind="task"), (5, 10)),
-        "Ours, on that `budget`, as a function": (functools.partial(_on_budget, kind="function"), (5, 10)),
-        "Ours, stopped at that cost": (_anytime, (5, 10)),
+        "Ours, as a function": (
+            functools.partial(_on_budget, kind="function") if "function" in options.peers else None,
+            (5, 10),
+        ),
         **{
             name: (functools.partial(peer, name, costs=(15, 30)) if name in options.peers else None, (15, 30))
             for name in PEERS

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.sweeps import need
 
-_PATIENCE_MS = 120_000
+_PATIENCE_MS = 60_000
 expect.set_options(timeout=_PATIENCE_MS)
 _QUIET = [
     "--disable-background-networking",
