@@ -14,7 +14,8 @@ from torch import nn
 from tests.support.distributed import run_ranks
 from tests.support.sweeps import need
 from trainables import FeaturePenalty
-from trainables.regularization.penalty import Penalty, terms
+from trainables.regularization.penalty import Penalty
+from trainables.regularization.targets import Criterion
 from trainables.regularization.variants import LAMBDAS_USED
 from trainables.settings import Settings
 
@@ -84,11 +85,12 @@ def test_the_balance_has_the_terms_of_our_own_loop(variant):
     model, (inputs, targets) = mlp(), batch()
     penalty = FeaturePenalty(model[2], variant, lambda1=0.3, lambda2=0.7)
     penalty(model(inputs), targets)
-    strengths = Penalty.of([Settings(penalty=variant, lambda1=0.3, lambda2=0.7)], model[2].weight)
-    ours = terms(model[:2](inputs), model(inputs), targets, model[2].weight, strengths)
-    expected = {"balance/feature_term": ours.feature.item(), "balance/weight_term": ours.weight.item()}
+    members = [Settings(penalty=variant, lambda1=0.3, lambda2=0.7)]
+    ours = Penalty.of(Penalty.strengths(members, model[2].weight)[0], members)
+    feature, weight = ours.terms(model[:2](inputs), model(inputs), targets, model[2].weight, Criterion())
+    expected = {"balance/feature_term": feature.item(), "balance/weight_term": weight.item()}
     if all(expected.values()):
-        expected["balance/ratio"] = (ours.feature / ours.weight).item()
+        expected["balance/ratio"] = (feature / weight).item()
     assert penalty.balance() == pytest.approx({name: value for name, value in expected.items() if value})
 
 

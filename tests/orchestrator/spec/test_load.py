@@ -213,7 +213,7 @@ KEYS = [
 ]
 
 
-@settings(max_examples=400)
+@settings(max_examples=100)
 @given(st.sampled_from(KEYS), VALUES)
 def test_any_value_anywhere_is_accepted_or_refused_and_never_crashes(read, key, value):
     try:

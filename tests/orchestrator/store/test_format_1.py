@@ -41,7 +41,8 @@ def test_a_finished_sweep_opens_whole_and_unchanged_and_extends(old, tmp_path):
         assert status[key] == old["status"][key]
     for key in ("trials", "confirm"):
         assert status[key] == old["status"][key] | {"cancelled": 0}
-    assert all(best[key] == old["best"][key] for key in ("trial", "params", "mlflow_run_id", "test", "partial"))
+    for key in ("trial", "params", "mlflow_run_id", "test", "partial"):
+        assert best[key] == old["best"][key]
     assert best["objective"] == old["best"]["confirmed"]["validation"]["mean"]
     assert best["verdict"][1] == old["best"]["verdict"][1]
     assert api.load(sweep.dir).trials.to_pylist() == before
