@@ -57,7 +57,8 @@ def fill(disk):
     subprocess.run(["dd", "if=/dev/zero", f"of={disk}/filler", "bs=1M"], capture_output=True)
 
 
-@pytest.mark.parametrize(("faults", "trials"), [(6, 20), pytest.param(100, 150, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("faults", "trials"), [(6, 20), (100, 150)])
 def test_a_full_disk_and_then_chaos(faults, trials, small_disk, tmp_path):
     port, servers = free_port(), ExitStack()
     uri, spec = f"http://127.0.0.1:{port}", chaos.spec(trials, epochs=12, pause=0.06, troubles=tmp_path)

@@ -20,7 +20,7 @@ NOTICE = "torch.compile failed, so training goes on in eager mode"
 
 def trained(backend, hardware=CPU):
     """The state after an epoch of a network with dropout and batch normalisation."""
-    learner, batches = solo("toy:Toy", hardware, lambda1=0.01)
+    learner, batches = solo("tests.support.toy:Toy", hardware, lambda1=0.01)
     learner.compile(backend)
     for number, batch in enumerate(batches):
         learner.step(*batch, number, 1.0)
@@ -66,7 +66,7 @@ def test_a_backend_that_works_is_kept_and_the_rehearsal_leaves_no_trace(caplog):
 
 
 def test_the_models_own_error_is_raised_as_it_is(caplog):
-    learner, batches = solo("toy:Toy")
+    learner, batches = solo("tests.support.toy:Toy")
     learner.network.head = nn.Linear(17, 2)
     learner.compile("aot_eager")
     with pytest.raises(RuntimeError, match="mat1 and mat2 shapes cannot be multiplied") as raised:

@@ -212,6 +212,7 @@ def test_compiled_it_is_one_graph_that_is_compiled_once(variant, whole_step):
     assert len(graphs) == 1
 
 
+@pytest.mark.slow
 def test_inductor_gives_the_formula_beside_a_compiled_copy():
     need(shutil.which("g++"), "a C++ compiler")
     torch.compiler.reset()

@@ -109,7 +109,8 @@ with tempfile.TemporaryDirectory(dir="/tmp") as name:
 """
 
 
-@pytest.mark.parametrize(("seconds", "programs"), [(17, "agent"), pytest.param(65, ".py", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("seconds", "programs"), [(17, "agent"), (65, ".py")])
 def test_nodes_start_and_work_when_importing_ray_is_slow(seconds, programs, tmp_path):
     """Ray's own limits are 15 s for an agent's port, 30 s for its answer, and 60 s for a worker process."""
     (tmp_path / "sitecustomize.py").write_text((SUPPORT / "guard/sitecustomize.py").read_text() + SLOW_IMPORT)

@@ -17,11 +17,12 @@ pytestmark = pytest.mark.xdist_group("slurm")
     "layout",
     [
         {"profile": ROOT / "deploy/sites/mini.yaml", "workers": 2, "cpus": 3},
-        pytest.param({"workers": 1}, marks=pytest.mark.slow),
-        pytest.param({"workers": 2, "layout": "single"}, marks=pytest.mark.slow),
+        {"workers": 1},
+        {"workers": 2, "layout": "single"},
     ],
     ids=["two workers", "one worker", "single"],
 )
+@pytest.mark.slow
 def test_a_node_that_goes_bad_is_dropped_named_and_excluded_and_no_trial_fails(layout, slurm, tmp_path, monkeypatch):
     # The profile has to say this itself.
     monkeypatch.delenv("ORCHESTRATOR_FAKE_GPUS")

@@ -18,7 +18,7 @@ _PROJECT = {
     "train.py": """
 import glob, os, pathlib, time
 from tools.helper import OFFSET
-open(f"began-{os.getpid()}", "w")
+open(f"began-{os.environ['CUDA_VISIBLE_DEVICES']}", "w")
 while len(glob.glob("began-*")) < 2:
     time.sleep(0.1)
 number = int((pathlib.Path(__file__).parent / "data/number.txt").read_text()) + int(open("data/number.txt").read())

@@ -41,8 +41,10 @@ def test_a_finished_sweep_opens_whole_and_unchanged_and_extends(old, tmp_path):
         assert status[key] == old["status"][key]
     for key in ("trials", "confirm"):
         assert status[key] == old["status"][key] | {"cancelled": 0}
-    for key in ("trial", "params", "mlflow_run_id", "test", "partial"):
+    for key in ("trial", "params", "mlflow_run_id", "partial"):
         assert best[key] == old["best"][key]
+    # An accuracy's interval now ends at 1.
+    assert best["test"] == {"test/accuracy": old["best"]["test"]["test/accuracy"] | {"high": 1.0}}
     assert best["objective"] == old["best"]["confirmed"]["validation"]["mean"]
     assert best["verdict"][1] == old["best"]["verdict"][1]
     assert api.load(sweep.dir).trials.to_pylist() == before

@@ -66,6 +66,7 @@ def postgres():
 
 
 @pytest.mark.xdist_group("finished")
+@pytest.mark.slow
 def test_a_server_on_postgresql_gets_what_the_embedded_store_has_and_no_file_gets_the_password(
     finished, postgres, tmp_path
 ):
@@ -107,6 +108,7 @@ def test_the_shared_server_has_no_assistant_and_answers_only_to_its_names(tmp_pa
         assert answer("tracker.example:5000", "/ajax-api/3.0/mlflow/assistant/config") == 404
 
 
+@pytest.mark.slow
 def test_training_does_not_wait_for_a_server_that_hangs(tmp_path):
     port = free_port()
     uri = f"http://127.0.0.1:{port}"
