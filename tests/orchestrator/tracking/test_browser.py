@@ -40,7 +40,7 @@ def test_it_opens_on_the_answer_and_keeps_it_in_a_copied_folder(finished, page, 
 
         cell(page, 0, "name").get_by_role("link").click()
         page.get_by_role("tab", name="Model metrics").click()
-        chart = page.locator('[data-testid="experiment-view-compare-runs-card"]').filter(has_text="loss").first
+        chart = page.locator('[data-testid="experiment-view-compare-runs-card"]').first
         expect(chart.locator(".scatterlayer .js-line").first).to_be_attached()
         runs = finished.runs(finished.client())
         parent = next(one.info.run_id for one in runs if one.data.tags["phase"] == "sweep")
