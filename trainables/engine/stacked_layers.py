@@ -48,7 +48,7 @@ class _Convolution(torch.autograd.Function):
             if dimension is None:
                 value, dimension = value.expand(info.batch_size, *value.shape), 0
             value = value.movedim(dimension, place).flatten(place, place + 1)
-            return value.contiguous(memory_format=torch.channels_last) if value.dim() == 4 else value
+            return value.to(memory_format=torch.channels_last) if value.dim() == 4 else value
 
         stride, padding, dilation, groups = options
         if dimensions[0] is not None or groups > 1:
@@ -62,6 +62,8 @@ class StackedLayers(TorchFunctionMode):
     def __init__(self, channels_last: bool) -> None:
         super().__init__()
         self.channels_last = channels_last
+        #: The output of the ReLU that was the last call, and its input.
+        self.rectified: tuple[Tensor, Tensor] | None = None
 
     @classmethod
     def for_network(cls, network: Network) -> contextlib.AbstractContextManager:
@@ -69,13 +71,19 @@ class StackedLayers(TorchFunctionMode):
         return cls(network.form.channels_last) if convolves else contextlib.nullcontext()
 
     def __torch_function__(self, function: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        kwargs, rectified, self.rectified = kwargs or {}, self.rectified, None
         if self.channels_last and args and isinstance(args[0], Tensor) and args[0].dim() == 4:
             images, *rest = args
             if function is functional.conv2d and len(rest) == 6:
                 return _Convolution.apply(images, rest[0], rest[1], tuple(rest[2:]))
+            if function in (functional.relu, torch.relu, Tensor.relu) and not any((*rest, *kwargs.values())):
+                self.rectified = function(images), images
+                return self.rectified[0]
             if function is functional.max_pool2d:
-                return _ByChannel.apply(images, lambda joined: function(joined, *rest, **kwargs))
+                # Pooling commutes with ReLU, whose backward pass then has a quarter of the work.
+                before = rectified[1] if rectified and rectified[0] is images else images
+                pooled = _ByChannel.apply(before, lambda joined: function(joined, *rest, **kwargs))
+                return pooled if before is images else pooled.relu()
             if function is functional.dropout:
                 # A mask is drawn in the order of memory, which is channels last in a lone network.
                 ones = torch.ones(images.shape, dtype=images.dtype, device=images.device)

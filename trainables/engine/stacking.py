@@ -19,8 +19,8 @@ from trainables.settings import Settings
 
 #: The most numbers, in weights and one batch's activations, of a network that counts as small.
 SMALL = 1_000_000
-# The numbers that a stack may hold. On a CPU they should fit its cache.
-_ROOM = {"cpu": 4_000_000, "cuda": 256_000_000}
+# The numbers that a stack may hold. On a CPU, a larger one is no faster.
+_ROOM = {"cpu": 8_000_000, "cuda": 256_000_000}
 # Fewer trials than this are quicker one by one.
 _FEWEST = 4
 _TOLERANCE = 2e-3
