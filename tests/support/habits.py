@@ -238,6 +238,12 @@ class Views(Base):
         return nn.Sequential(nn.Unflatten(1, (1, 2, 2)), nn.Conv2d(1, 2, 1), Viewing(2, 8, 1))
 
 
+class Pools(Base):
+    def features(self):
+        layers = nn.Conv2d(1, 4, 3, padding=2), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(4, 8, 1, groups=2), nn.Flatten()
+        return nn.Sequential(nn.Unflatten(1, (1, 2, 2)), *layers)
+
+
 class Lazy(Base):
     def features(self):
         return nn.Sequential(nn.LazyLinear(32), nn.ReLU())
