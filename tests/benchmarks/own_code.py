@@ -4,6 +4,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tests.benchmarks.small_tasks import BATCH
 from tests.support.sweeps import ROOT, Sweep, command
 
 _HERE = Path(__file__).parent
+SWEEPS = ("Shallow", 1024), ("Mlp", 1024), ("Convnet", 1024), ("Mlp", 64), ("Recurrent", 128)
 _PEER = {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
 
 
@@ -40,8 +42,8 @@ def tasks(scratch, _):
     )
     Sweep(scratch, xor(1), "first").run()
     cores = len(os.sched_getaffinity(0))
-    for model, trials in (("Shallow", 1024), ("Mlp", 1024), ("Convnet", 1024), ("Mlp", 64), ("Recurrent", 128)):
-        (home := scratch / f"{model}{trials}").mkdir()
+    for model, trials in SWEEPS:
+        home = Path(tempfile.mkdtemp(dir=scratch))
         sweep = Sweep(home, task_spec(model, trials))
         ours, started = timed(sweep.run), time.perf_counter()
         line = [sys.executable, _HERE / "small_tasks.py", model, str(trials // cores), "10"]
