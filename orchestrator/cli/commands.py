@@ -11,7 +11,7 @@ from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader
 from trainables.runtime.trial_log import log_path
 
-# The findings need every curve, which `status` reads only from a journal of up to this size.
+# Without the driver's copy the findings need every curve, which `status` reads only from a journal of up to this size.
 _QUICK_JOURNAL_BYTES = 4 * 2**20
 
 
@@ -23,10 +23,10 @@ def status(arguments: Namespace) -> None:
     reader, found = statuses.quick_status(Folder.open(arguments.dir))
     print(json.dumps(found, indent=2) if arguments.json else text.as_text(found))
     if found["state"] == "finished" and not arguments.json:
-        if sum(reader.sizes) < _QUICK_JOURNAL_BYTES:
-            from orchestrator.outputs import findings
+        from orchestrator.outputs import findings
 
-            for line in findings.lines(reader.folder):
+        if sum(reader.sizes) < _QUICK_JOURNAL_BYTES or findings.kept(reader):
+            for line in findings.lines(reader):
                 print(line)
         print("`best` gives the winner and the verdict.")
 

@@ -71,7 +71,7 @@ def run(
                 _follow_jobs(watcher, signals, show)
     found = watcher()
     if found["state"] == "finished":
-        say(text.headline(found), *text.trouble_lines(found), *results.sentences(reader.state), *findings.lines(folder))
+        say(text.headline(found), *text.trouble_lines(found), *results.sentences(reader.state), *findings.lines(reader))
         if folder.report.exists():
             say(f"Report: {folder.report}")
     elif found["state"] == "failed":

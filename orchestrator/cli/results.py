@@ -12,18 +12,18 @@ from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader
 
 
-def _read_whole(arguments: Namespace) -> Reader:
+def _read(arguments: Namespace, metrics: bool) -> Reader:
     # The command ends soon, and the collector would go through a large sweep's curves again and again.
     gc.disable()
-    return statuses.open_sweep(Folder.open(arguments.dir), metrics=True)
+    return statuses.open_sweep(Folder.open(arguments.dir), metrics)
 
 
 def best(arguments: Namespace) -> int:
-    from orchestrator.outputs.findings import findings
+    from orchestrator.outputs import findings
 
-    reader = _read_whole(arguments)
+    reader = _read(arguments, metrics=False)
     found, lines = results.best(reader.folder, reader.state), results.sentences(reader.state)
-    advice, _ = findings(reader.state)
+    advice = findings.of(reader)
     if arguments.json:
         empty = {"params": None, "objective": None, "mlflow_run_id": None, "partial": True, "verdict": lines}
         print(json.dumps((found or empty) | {"findings": [one._asdict() for one in advice]}, indent=2))
@@ -38,7 +38,7 @@ def report(arguments: Namespace) -> None:
     from orchestrator.outputs.report.build import write_report
     from orchestrator.outputs.study import write_study
 
-    reader = _read_whole(arguments)
+    reader = _read(arguments, metrics=True)
     try:
         write_report(reader.folder, reader.state, reader.live())
         write_study(reader.folder.study, reader.state.plan, reader.state)

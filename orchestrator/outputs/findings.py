@@ -1,14 +1,15 @@
 """What a reader should know about a sweep's results, in words, and the overrides that act on it."""
 
+import json
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from orchestrator.outputs import widening
 from orchestrator.search import standings
 from orchestrator.search.results import winner_of
 from orchestrator.spec.plan import Plan, describe
-from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Reader
 from orchestrator.store.state import State, Trial
 from trainables.engine.registry import report_extras
@@ -33,9 +34,30 @@ class Advice(NamedTuple):
         )
 
 
-def lines(folder: Folder) -> list[str]:
+def keep(reader: Reader) -> None:
+    """Leave a copy, which spares the console from reading every curve. `reader` has the metrics."""
+    # Nothing depends on the copy, and the report has said what keeps the findings from being made.
+    with suppress(Exception):
+        reader.folder.findings.write_text(json.dumps([reader.sizes, findings(reader.state)[0]]))
+
+
+def kept(reader: Reader) -> list[Advice] | None:
+    """The copy, if it is true to the journal that `reader` has checked."""
+    with suppress(OSError, ValueError):
+        sizes, found = json.loads(reader.folder.findings.read_bytes())
+        if sizes == reader.sizes and not reader.damage:
+            return [Advice(text, tuple(overrides)) for text, overrides in found]
+    return None
+
+
+def of(reader: Reader) -> list[Advice]:
     """For the console, whose own reader has no curves."""
-    return [f"- {advice}" for advice in findings(Reader(folder, metrics=True).state)[0]]
+    found = kept(reader)
+    return findings(Reader(reader.folder, metrics=True).state)[0] if found is None else found
+
+
+def lines(reader: Reader) -> list[str]:
+    return [f"- {advice}" for advice in of(reader)]
 
 
 def _view(plan: Plan, trial: Trial) -> TrialView:

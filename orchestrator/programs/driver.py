@@ -16,6 +16,7 @@ from pathlib import Path
 from orchestrator.errors import Halt
 from orchestrator.lifecycle import tally
 from orchestrator.lifecycle.supervise import CRASHED, DONE, HALTED, SUPERSEDED
+from orchestrator.outputs import findings
 from orchestrator.outputs.files import write_outputs
 from orchestrator.outputs.tables import write_tables
 from orchestrator.programs.training import Training
@@ -72,6 +73,8 @@ class Driver:
             write_tables(self.folder, journal.state, live=False)
         journal.record(events.Close())
         tally.keep(journal.reader)
+        if journal.state.phase == "finished":
+            findings.keep(journal.reader)
 
     def _train(self, mirror: Mirror) -> tuple[events.SweepState, str]:
         state = self.journal.state

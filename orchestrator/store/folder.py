@@ -25,6 +25,7 @@ class Folder:
         self.run = root / "run"
         self.workers = self.run / "workers.json"
         self.tally = self.run / "tally.json"
+        self.findings = self.run / "findings.json"
         self.cancellations = self.run / "cancel"
         self.telemetry = root / "telemetry.jsonl"
         #: Readable by the owner alone: the Ray token, the tracking URI and the jobs' setup lines.

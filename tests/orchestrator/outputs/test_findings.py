@@ -24,7 +24,7 @@ def explained(home, spec, score=None, *overrides):
     planner = open_planner(home, {"trainable": "xor", "sampler": "grid", "pruner": "none"} | spec, *overrides)
     drive(planner, score and scripted(planner, score))
     planner.journal.record(events.Phase("finished"), events.Close())
-    return "\n".join(findings.lines(planner.journal.folder)), planner
+    return "\n".join(findings.lines(planner.journal.reader)), planner
 
 
 def pasted(text):
@@ -38,6 +38,17 @@ def test_a_best_value_at_an_edge_comes_with_the_override(tmp_path):
     assert "lambda1, 0.01, is at the high edge" in text
     assert pasted(text) == ["space.lambda1.high=0.1", "space.lambda1.points=4"]
     assert "lambda2" not in text
+
+
+def test_the_kept_findings_serve_until_the_sweep_changes(tmp_path):
+    spec = {"space": {"lambda1": {"low": 1e-4, "high": 1e-2, "log": True, "points": 3}}}
+    text, planner = explained(tmp_path, spec, lambda s, _: s["lambda1"])
+    findings.keep(reader := planner.journal.reader)
+    assert [f"- {advice}" for advice in findings.kept(reader)] == [text]
+    later, planner = explained(tmp_path, spec, lambda s, _: -s["lambda1"], *pasted(text))
+    assert findings.kept(planner.journal.reader) is None
+    assert "edge" in text
+    assert "edge" not in later
 
 
 @pytest.mark.parametrize("sign", [1, -1])
