@@ -50,6 +50,7 @@ class Stack(Learner):
         network = by_seed[members[0].initial_seed]
         super().__init__(loaded, members, network)
         self.measured_together = measured_together
+        self.criterion = self.criterion._replace(one_hot=True)
         self.caller = _Caller(network)
         own = [_tensors(by_seed[member.initial_seed]) for member in members]
         #: Each parameter and buffer, with a row for each member.
@@ -71,21 +72,26 @@ class Stack(Learner):
         # A state dict has each name of a tied parameter, and not every buffer.
         names = {id(value): name for name, value in own[0].items()}
         self.saved = {name: names[id(value)] for name, value in network.state_dict(keep_vars=True).items()}
+        named = *network.named_parameters(remove_duplicate=False), *network.named_buffers(remove_duplicate=False)
+        self.tied = len(named) > len(self.tensors)
 
     def _parts(self, matrix: Tensor) -> dict[str, Tensor]:
         columns = matrix[:, : sum(self.sizes)].split(self.sizes, dim=1)
         return {name: part.view(-1, *shape) for (name, shape), part in zip(self.shapes.items(), columns, strict=True)}
 
-    def _call(self, function: Callable[[Network, Penalty], Any], tensors: dict[str, Tensor], strengths: Tensor) -> Any:
-        named = {f"network.{name}": value for name, value in tensors.items()}
-        return functional_call(self.caller, named, (function, Penalty.of(strengths, self.members)))
+    def _call(self, function: Callable[[Network, Penalty], Any], strengths: Tensor, *tensors: Tensor) -> Any:
+        named = {f"network.{name}": value for name, value in zip(self.tensors, tensors, strict=True)}
+        return functional_call(
+            self.caller, named, (function, Penalty.of(strengths, self.members)), tie_weights=self.tied
+        )
+
+    def _rows(self, chosen: int | slice | None) -> list[Tensor]:
+        return [value if chosen is None else value[chosen] for value in (self.strengths, *self.tensors.values())]
 
     def _map(self, function: Callable[[Network, Penalty], Any], chosen: slice | None = None) -> Any:
-        tensors = {name: value[chosen] for name, value in self.tensors.items()} if chosen else self.tensors
         # Members share their seed for batches and dropout, so each draws what it would alone.
         with StackedLayers.for_network(self.network):
-            mapped = vmap(functools.partial(self._call, function), randomness="same")
-            return mapped(tensors, self.strengths[chosen or slice(None)])
+            return vmap(functools.partial(self._call, function), randomness="same")(*self._rows(chosen))
 
     def differentiate(self, inputs: Inputs, targets: Tensor) -> Tensor:
         """Fill `gradients`, and return each member's objective."""
@@ -128,9 +134,9 @@ class Stack(Learner):
     @torch.no_grad()
     def each(self, measurement: Measurement) -> list[dict[str, Tensor]]:
         found = []
-        for row, strengths in enumerate(self.strengths):
+        for row in range(len(self.members)):
             self.reseed("evaluation")
-            found.append(self._call(measurement, {name: part[row] for name, part in self.tensors.items()}, strengths))
+            found.append(self._call(measurement, *self._rows(row)))
         return found
 
     @torch.no_grad()

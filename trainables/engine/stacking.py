@@ -16,6 +16,7 @@ from trainables.engine.stack import Stack
 from trainables.models.network import Network
 from trainables.regularization.penalty import Penalty
 from trainables.settings import Settings
+from trainables.task import criterion_of
 
 #: The most numbers, in weights and one batch's activations, of a network that counts as small.
 SMALL = 1_000_000
@@ -107,12 +108,12 @@ def _fit(loaded: LoadedTask, settings: Settings, measurement: Measurement) -> Fi
 
 def _compare_training(loaded: LoadedTask, stack: Stack, alone: Network) -> None:
     """By gradients, not by steps: Adam makes a whole step of a gradient that is only rounding."""
-    penalty = Penalty.of(stack.strengths[1], stack.members)
+    penalty, criterion = Penalty.of(stack.strengths[1], stack.members), criterion_of(loaded.task)
     for number, (inputs, targets) in enumerate((loaded.probe * 2)[:2]):
         stack.reseed("check", number)
         loss = stack.differentiate(each(Tensor.clone, inputs), targets)[1]
         stack.reseed("check", number)
-        expected = objective(alone, alone.head.weight, penalty, stack.criterion, each(Tensor.clone, inputs), targets)
+        expected = objective(alone, alone.head.weight, penalty, criterion, each(Tensor.clone, inputs), targets)
         trained = [alone.get_parameter(name) for name in stack.shapes]
         gradient = torch.cat(
             [part.flatten() for part in torch.autograd.grad(expected, trained, materialize_grads=True)]

@@ -47,6 +47,8 @@ class Criterion(NamedTuple):
 
     smoothing: float = 0.0
     own: Callable[[Tensor, Tensor], Tensor] | None = None
+    #: Under `vmap`, the loss of class numbers is a slow decomposition in Python, and that of one-hot rows is not.
+    one_hot: bool = False
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.own:
@@ -56,6 +58,8 @@ class Criterion(NamedTuple):
             return loss.mean() if loss.dim() else loss
         kind, outputs, targets = fitted(outputs, targets)
         if kind == "classes":
+            if self.one_hot:
+                targets = functional.one_hot(targets, outputs.shape[1]).to(outputs.dtype)
             return functional.cross_entropy(outputs, targets, label_smoothing=self.smoothing)
         if kind == "binary":
             return functional.binary_cross_entropy_with_logits(outputs, targets.lerp(1 - targets, self.smoothing / 2))
