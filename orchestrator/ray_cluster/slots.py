@@ -218,7 +218,9 @@ class _Listener(tune.Callback):
     @_leaving_on_error
     def on_trial_error(self, iteration: int, trials: list, trial: Any, **_: Any) -> None:
         if trial.trial_id in self.slots.slots:
-            self.slots.on_loss(trial.trial_id, str(trial.get_error() or ""))
+            # `get_error` reads Tune's storage, to which this file is copied only later.
+            error = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
+            self.slots.on_loss(trial.trial_id, error)
 
     @_leaving_on_error
     def on_step_end(self, iteration: int, trials: list, **_: Any) -> None:

@@ -1,7 +1,8 @@
-"""How far a task's process has got. It keeps the figures in a file in memory, which its slot reads at any time."""
+"""How far a task's process has got. It keeps the figures in a nameless file, which its slot reads at any time."""
 
 import os
 import struct
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -35,7 +36,8 @@ class CounterFile:
     """The slot's end."""
 
     def __init__(self) -> None:
-        self.file = os.fdopen(os.memfd_create("counters"), "r+b")
+        # Portable builds of Python, such as uv's, have no `os.memfd_create`.
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
         #: What a process needs in its environment to publish here.
         self.environment = {_VARIABLE: f"/proc/{os.getpid()}/fd/{self.file.fileno()}"}
 
