@@ -44,7 +44,7 @@ class Watcher:
 
 
 def run(
-    plan: Plan, reader: Reader, wait: bool, retry: bool = False, standby: "subprocess.Popen[str] | None" = None
+    plan: Plan, reader: Reader, wait: bool, retry: bool = False, standby: subprocess.Popen[str] | None = None
 ) -> int:
     """Return the exit code. `standby` is a driver that has been started in advance."""
     folder, watcher, message = reader.folder, Watcher(reader), ""

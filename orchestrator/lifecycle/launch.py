@@ -134,7 +134,7 @@ def run_here(
     reader: Reader,
     signals: processes.Signals,
     watch: Callable[[], None],
-    standby: "subprocess.Popen[str] | None" = None,
+    standby: subprocess.Popen[str] | None = None,
 ) -> str:
     try:
         return supervise(reader, signals, watch, standby)

@@ -22,7 +22,7 @@ def supervise(
     reader: Reader,
     signals: processes.Signals,
     watch: Callable[[], None] = lambda: None,
-    standby: "subprocess.Popen[str] | None" = None,
+    standby: subprocess.Popen[str] | None = None,
 ) -> str:
     """Return what the driver had to say, or raise Superseded, or Halt if the folder cannot be written."""
     crashes, advances = 0, reader.state.advances
@@ -56,7 +56,7 @@ def set_phase(reader: Reader, phase: events.SweepState, reason: str = "") -> Non
 
 
 def _run_driver(
-    driver: "subprocess.Popen[str]", reader: Reader, signals: processes.Signals, watch: Callable[[], None]
+    driver: subprocess.Popen[str], reader: Reader, signals: processes.Signals, watch: Callable[[], None]
 ) -> tuple[int, str]:
     assert driver.stdin and driver.stdout
     with suppress(BrokenPipeError):

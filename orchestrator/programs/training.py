@@ -77,7 +77,7 @@ class Training:
         snapshot.check_unchanged(self.plan)
         return assignments.assignment(self.planner, pack, next(self.numbers))
 
-    def tick(self, slots: "Slots") -> bool:
+    def tick(self, slots: Slots) -> bool:
         self._keep_time()
         self.journal.check()
         if self.telemetry.is_due(self.clock):
@@ -127,7 +127,7 @@ class Training:
         if limit and self.plan.placement.submitted and self.state.gpu_seconds >= limit * 3600:
             raise Halt(f"the sweep has used its {limit:g} GPU-hours: raise slurm.max_gpu_hours to continue")
 
-    def _tend_nodes(self, slots: "Slots") -> None:
+    def _tend_nodes(self, slots: Slots) -> None:
         planner, faults, state = self.planner, self.planner.faults, self.state
         holding = sum(node.holds(self.plan.placement.slot) > 0 for node in self.head.nodes())
         unheard = holding > len({(place.node, place.job) for place in faults.slots})

@@ -52,7 +52,7 @@ class Host(Protocol):
 
     def assignment(self, pack: Pack) -> Assignment: ...
 
-    def tick(self, slots: "Slots") -> bool:
+    def tick(self, slots: Slots) -> bool:
         """Called several times a second. Training ends when it returns False."""
 
 

@@ -60,4 +60,4 @@ def aligned(cells: list[list[str]], gap: str = "  ") -> list[str]:
     """A line for each row, in columns."""
     rows = [[" ".join(cell.split()) for cell in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [gap.join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return [gap.join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]

@@ -33,7 +33,7 @@ class Inputs(NamedTuple):
     #: Scores with the same number share their luck.
     trials: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Inputs":
+    def take(self, rows: np.ndarray) -> Inputs:
         return Inputs(self.points[rows], self.times[rows], self.trials[rows])
 
 

@@ -80,7 +80,7 @@ class AutoPruner:
         leader = alive[int(np.argmax(posterior.mean(model.inputs(alive))))]
         known = [leader, *(trial for trial in outlooks if trial is not leader and model.units(trial))]
         leads, deviations = posterior.against_first(model.inputs(known))
-        found = dict(zip(known, map(Outlook, leads.tolist(), deviations.tolist()), strict=True))
+        found = dict(zip(known, map(Outlook, leads.tolist(), deviations.tolist(), strict=True), strict=True))
         return {trial: found.get(trial, _UNKNOWN) for trial in outlooks}, leader
 
     def _kept(self, trial: Trial) -> float:

@@ -121,7 +121,7 @@ class Jobs:
 def _holds_sweep(folder: Folder, sweep_id: str) -> bool:
     try:
         return folder.id == sweep_id
-    except (OSError, Refusal):
+    except OSError, Refusal:
         return False
 
 

@@ -128,7 +128,7 @@ class Executor(SlurmExecutor):
     def text(self) -> str:
         return self._make_submission_file_text(self.command, "")
 
-    def rehearse(self) -> "subprocess.CompletedProcess[str]":
+    def rehearse(self) -> subprocess.CompletedProcess[str]:
         """What sbatch would make of the job."""
         path = self.folder / "job.sh"
         path.write_text(self.text(), encoding="utf-8")

@@ -39,7 +39,7 @@ class Declared:
                 defaults[name] = self.adapter(name).dump_python(value, mode="json", warnings=False)
         return defaults
 
-    def owner(self, dotted: str) -> "tuple[Declared, str] | None":
+    def owner(self, dotted: str) -> tuple[Declared, str] | None:
         """The dataclass that declares a dotted name, and the name there."""
         name, _, rest = dotted.partition(".")
         if name not in self.fields or (rest and not dataclasses.is_dataclass(self.hints[name])):

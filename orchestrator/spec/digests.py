@@ -43,7 +43,7 @@ def _of_file(path: Path, size: int, modified: int, _changed: int) -> str:
         if path.suffix in (".yaml", ".yml"):
             events = YAML(typ="safe", pure=True).parse(content)
             return _hashed(repr([(type(one).__name__, getattr(one, "value", None)) for one in events]).encode())
-    except (SyntaxError, ValueError, RecursionError, YAMLError):
+    except SyntaxError, ValueError, RecursionError, YAMLError:
         pass
     if path.suffix in (".sh", ".toml", ".gin"):
         lines = (line.strip() for line in content.splitlines())

@@ -129,7 +129,7 @@ def _rehearsed_points(plan: Plan) -> list[Params]:
     return list({plan.pack_signature(point): plan.settings(point) for point in points[::-1]}.values())[::-1]
 
 
-def _with_findings(document: Document, plan: Plan, facts: "TaskFacts", found: Rehearsed, earlier: Plan | None) -> Plan:
+def _with_findings(document: Document, plan: Plan, facts: TaskFacts, found: Rehearsed, earlier: Plan | None) -> Plan:
     traits, goal = plan.traits, plan.spec.objective.goal
     metric = traits.objective or found.objective or (earlier.traits.objective if earlier else "accuracy")
     maximize = goal == "maximize" if goal else facts.maximizes(metric)

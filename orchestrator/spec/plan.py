@@ -32,7 +32,7 @@ class Size(BaseModel):
     cpus: int
     gpus: float
 
-    def holds(self, slot: "Size") -> int:
+    def holds(self, slot: Size) -> int:
         return min(self.cpus // slot.cpus, int(self.gpus / slot.gpus + 1e-6) if slot.gpus else self.cpus)
 
 
@@ -192,7 +192,7 @@ class Plan(BaseModel):
         chosen = {*self.spec.space, *self.spec.settings}.intersection(SEEDS)
         return name if self.spec.sampler in ADAPTIVE and name in self.fixed and not chosen and self.spec.space else None
 
-    def pins(self, earlier: "Plan") -> list[str]:
+    def pins(self, earlier: Plan) -> list[str]:
         """The settings that an earlier plan fixed, and whose value there this one does not imply."""
         freed = [name for name in self.spec.space if name not in earlier.spec.space]
         raised = "epochs" not in self.spec.space and self.fixed.get("epochs") != earlier.fixed.get("epochs")

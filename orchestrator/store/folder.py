@@ -49,7 +49,7 @@ class Folder:
         self.report = root / "report.html"
 
     @classmethod
-    def open(cls, path: Path) -> "Folder":
+    def open(cls, path: Path) -> Folder:
         folder = cls(path)
         if not folder.stamp.is_file():
             raise Refusal(f"{path} is not a sweep's folder: it has no {folder.stamp.name}")

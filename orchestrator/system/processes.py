@@ -23,7 +23,7 @@ ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 def user_name() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):
+    except KeyError, OSError:
         return f"uid{os.getuid()}"
 
 
@@ -33,7 +33,7 @@ def log_to_stderr() -> None:
     logging.getLogger("orchestrator").setLevel(logging.INFO)
 
 
-def spawn(module: str, *arguments: object, **options: Any) -> "subprocess.Popen[str]":
+def spawn(module: str, *arguments: object, **options: Any) -> subprocess.Popen[str]:
     """Start one of our modules. It learns of this process's end, however sudden, by its input closing."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
     # Without this, libraries fail for a user who has no passwd entry, as in many containers.
@@ -46,7 +46,7 @@ def spawn(module: str, *arguments: object, **options: Any) -> "subprocess.Popen[
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def ask_to_finish(child: "subprocess.Popen[str]") -> None:
+def ask_to_finish(child: subprocess.Popen[str]) -> None:
     assert child.stdin
     try:
         os.write(child.stdin.fileno(), b"\n")
@@ -116,6 +116,6 @@ def catching_signals() -> Iterator[Signals]:
             signal.signal(number, handler)
 
 
-def spawn_driver() -> "subprocess.Popen[str]":
+def spawn_driver() -> subprocess.Popen[str]:
     """It loads its libraries, and then does nothing until it is given a folder. So it can start while a spec is checked."""
     return spawn("orchestrator.programs.driver", os.getpid(), stdout=subprocess.PIPE)

@@ -34,7 +34,7 @@ class Claimant:
         try:
             with (self.folder.journal / f"{generation:06}.jsonl").open("rb") as file:
                 event = events.decode(file.readline().removesuffix(b"\n"))
-        except (ValueError, FileNotFoundError):
+        except ValueError, FileNotFoundError:
             return None
         return event if isinstance(event, events.Open) else None
 
@@ -79,7 +79,7 @@ class Claimant:
         """Whether another folder at `path` holds this sweep."""
         try:
             return not path.samefile(self.folder.path) and Folder(path).id == self.folder.id
-        except (FileNotFoundError, NotADirectoryError, Refusal):
+        except FileNotFoundError, NotADirectoryError, Refusal:
             return False
         except PermissionError:
             return True
@@ -88,5 +88,5 @@ class Claimant:
 def _parse(tag: str) -> Claim | None:
     try:
         return Claim(**json.loads(tag))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return None

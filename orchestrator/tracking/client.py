@@ -25,7 +25,7 @@ class Mirror:
         self.process = self._start()
         self._said = b""
 
-    def _start(self) -> "subprocess.Popen[str]":
+    def _start(self) -> subprocess.Popen[str]:
         return processes.spawn("orchestrator.programs.mirror", *self.arguments, stdout=subprocess.PIPE)
 
     def revive(self) -> None:

@@ -31,7 +31,7 @@ class Revision(NamedTuple):
         return ":".join(map(str, self))
 
     @classmethod
-    def parse(cls, tag: str) -> "Revision":
+    def parse(cls, tag: str) -> Revision:
         try:
             epochs, last_epoch, last_time, attempt, results, content = tag.split(":")
             return cls(int(epochs), int(last_epoch), int(last_time), attempt, results, content)
@@ -53,7 +53,7 @@ class Revision(NamedTuple):
         # More early epochs than were stored: a hole in the journal has healed.
         return history if (covered := self._covered(history)) > self.epochs else history[covered:]
 
-    def after(self, history: list[Epoch], attempt: str, results: str, content: str) -> "Revision":
+    def after(self, history: list[Epoch], attempt: str, results: str, content: str) -> Revision:
         """The revision once what it lacks is stored."""
         covered = self._covered(history)
         epochs = max(self.epochs, covered) + len(history) - covered

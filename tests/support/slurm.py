@@ -65,9 +65,10 @@ def reveal(paths):
     The closed folder is covered, within deploy/sealed only, by one that holds nothing else.
     """
     closed = {}
-    for path in paths:
-        if shut := [parent for parent in Path(path).resolve().parents if not parent.stat().st_mode & 0o001]:
-            closed.setdefault(shut[-1], {})[Path(path).resolve()] = os.open(path, os.O_RDONLY)
+    # A link may lie in a closed folder, and so may what it leads to.
+    for path in {form for given in map(Path, paths) for form in (given.absolute(), given.resolve())}:
+        if shut := [parent for parent in path.parents if not parent.stat().st_mode & 0o001]:
+            closed.setdefault(shut[-1], {})[path] = os.open(path, os.O_RDONLY)
     for parent, inside in closed.items():
         subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "none", parent], check=True)
         for path, descriptor in sorted(inside.items()):

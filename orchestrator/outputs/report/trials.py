@@ -110,7 +110,10 @@ def data(state: State, extras: list[Curves], live: bool) -> dict[str, Any]:
             "curves": _curves(standings.mean_history(runs), names, _MOST_POINTS),
         }
 
-    entries, candidates = list(map(entry, trials)), list(map(candidate, rows, standings.repeats(state, rows)))
+    entries, candidates = (
+        list(map(entry, trials)),
+        list(map(candidate, rows, standings.repeats(state, rows), strict=True)),
+    )
     choices = plan.spec.space.get(setting or "")
     groups = dict.fromkeys(
         [*map(str, choices if isinstance(choices, list) else ()), *(one["group"] for one in entries)]
