@@ -10,6 +10,8 @@ import subprocess
 import sys
 import venv
 
+import pytest
+
 from tests.support.sweeps import ROOT, need
 
 
@@ -30,6 +32,7 @@ def install(source, home):
     return python
 
 
+@pytest.mark.slow
 def test_from_a_wheel_a_shipped_spec_is_listed_copied_and_run(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     python = install(next(tmp_path.glob("*.whl")), tmp_path)

@@ -60,6 +60,7 @@ def test_lightning_with_the_penalty(tmp_path):
     assert "balance/ratio" in winner.history[-1][2]
 
 
+@pytest.mark.slow
 def test_a_hugging_face_fine_tune(tmp_path, monkeypatch):
     """The model is a tiny one made here, so that the test needs no network."""
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

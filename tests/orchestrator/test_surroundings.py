@@ -22,6 +22,7 @@ def test_a_trial_that_always_hangs_is_given_up_at_the_second_time(tmp_path):
     wait_for(lambda: not sweep.processes(), 30)
 
 
+@pytest.mark.slow
 def test_a_slow_trial_a_hung_one_a_closed_pipe_a_stray_random_py_and_an_unknown_user_are_no_trouble(tmp_path):
     need(len(cores := sorted(os.sched_getaffinity(0))[:2]) == 2, "two cores")
     for name in ("random", "queue", "socket", "json"):

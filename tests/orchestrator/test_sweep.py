@@ -216,6 +216,7 @@ def test_when_every_trial_fails_the_cause_is_given(tmp_path):
     assert "no winner" in sweep.ask("best", code=1).stdout
 
 
+@pytest.mark.slow
 def test_the_terminal_shows_leaders_and_slots_a_second_command_changes_nothing_and_cancel_stops_it(tmp_path):
     spec = {
         "space": {"seed": [1, 2, 3]},
@@ -314,6 +315,7 @@ def test_the_image_sweep_prepares_raw_data_and_its_model_embeds_files(small_task
     assert "the data's fingerprint" in refusal(sweep)
 
 
+@pytest.mark.slow
 def test_the_real_omniglot_learns(real_data, tmp_path):
     spec = YAML(typ="safe").load(ROOT / "search_spaces/omniglot.yaml") | {"trials": 1, "confirm": None}
     spec["settings"] |= {"data": real_data / "omniglot", "epochs": 2, "filters": 16, "lr": 1e-2}

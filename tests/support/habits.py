@@ -244,6 +244,14 @@ class Pools(Base):
         return nn.Sequential(nn.Unflatten(1, (1, 2, 2)), *layers)
 
 
+class Strides(Base):
+    """Channels last, its second layer gets wrong gradients from oneDNN, or crashes."""
+
+    def features(self):
+        layers = nn.Conv2d(1, 4, 3, padding=1), nn.Conv2d(4, 8, 1, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten()
+        return nn.Sequential(nn.Unflatten(1, (1, 2, 2)), nn.Upsample(16), *layers)
+
+
 class Lazy(Base):
     def features(self):
         return nn.Sequential(nn.LazyLinear(32), nn.ReLU())

@@ -43,6 +43,8 @@ class Network(nn.Module):
         return self
 
     def take_form(self, form: Form) -> None:
+        if any(map(_breaks_channels_last, self.modules())):
+            form = form._replace(channels_last=False)
         if form.channels_last != self.form.channels_last:
             layout = torch.channels_last if form.channels_last else torch.contiguous_format
             for layer in self.modules():
@@ -87,6 +89,13 @@ class Network(nn.Module):
     def decays(self, name: str) -> bool:
         """Whether weight decay applies: never to W, nor to the biases and gains that scale φ."""
         return name.startswith("features.") and self.get_parameter(name).dim() > 1
+
+
+def _breaks_channels_last(layer: nn.Module) -> bool:
+    """oneDNN writes past its buffer for such a layer's gradient: https://github.com/uxlfoundation/oneDNN/issues/6035."""
+    if not isinstance(layer, nn.Conv2d) or not layer.weight.is_cpu:
+        return False
+    return layer.kernel_size == (1, 1) and max(layer.stride) > 1 and layer.in_channels < 16 * layer.groups
 
 
 def _checked(features: object) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from torch import nn
+from torch import Tensor, nn
 
 from trainables.models.convnet import Pixels, block
 
@@ -28,6 +28,13 @@ def for_imagenet(depth: int, last_norm: bool = True) -> nn.Sequential:
     return nn.Sequential(OrderedDict(pixels=Pixels(_MEAN, _DEVIATION), trunk=trunk))
 
 
+class _Shortcut(nn.Conv2d):
+    """A stride of 2 by slicing, which is safe channels last however few the channels are."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return super().forward(images[..., ::2, ::2])
+
+
 def for_cifar(filters: int, last_norm: bool) -> nn.Sequential:
     """ResNet-20: three stages of three blocks, each stage twice as wide as the last."""
     from torchvision.models.resnet import BasicBlock
@@ -40,7 +47,7 @@ def for_cifar(filters: int, last_norm: bool) -> nn.Sequential:
     ]
     layers += [BasicBlock(filters, filters) for _ in range(3)]
     for narrow, wide in ((filters, 2 * filters), (2 * filters, 4 * filters)):
-        shortcut = nn.Sequential(nn.Conv2d(narrow, wide, 1, 2, bias=False), nn.BatchNorm2d(wide))
+        shortcut = nn.Sequential(_Shortcut(narrow, wide, 1, bias=False), nn.BatchNorm2d(wide))
         layers += [BasicBlock(narrow, wide, 2, shortcut), BasicBlock(wide, wide), BasicBlock(wide, wide)]
     if not last_norm:
         _drop_last_norm(layers[-1])

@@ -98,6 +98,7 @@ def test_a_head_and_two_workers(slurm, tmp_path):
 @pytest.mark.parametrize(
     "requeue", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["", "and a requeued head"]
 )
+@pytest.mark.slow
 def test_a_cancelled_worker_a_starved_gpu_and_preemption_of_everything(requeue, slurm, tmp_path):
     sweep = toy(tmp_path, 2, 200, settings={"troubles": tmp_path}, workers=2, cpus=1, gpus=1)
     sweep.run()
@@ -235,6 +236,7 @@ def test_any_flag_can_be_changed_or_dropped(slurm, tmp_path):
     assert ("--mail-type" in head, "--gpus" in head, "--exclusive" in head) == (True, False, False)
 
 
+@pytest.mark.slow
 def test_jobs_that_keep_failing_stop_the_sweep_with_the_reason(slurm, tmp_path):
     sweep = light(tmp_path, 1, 1, setup="no_such_module_system load", head={"setup": [], "cpus": 1})
     assert "no_such_module_system: command not found" in sweep.run("--wait", code=1).stderr
@@ -242,6 +244,7 @@ def test_jobs_that_keep_failing_stop_the_sweep_with_the_reason(slurm, tmp_path):
     assert "no_such_module_system" in sweep.run("--wait", "slurm.head.setup=null", code=1).stderr
 
 
+@pytest.mark.slow
 def test_the_cap_on_gpu_hours_stops_the_sweep_and_its_jobs(slurm, tmp_path):
     sweep = light(tmp_path, 1, 5000, gpus=2, cpus=1, max_gpu_hours=24 / 3600, setup="sleep 4", head={"setup": []})
     assert "raise slurm.max_gpu_hours" in sweep.run("resources={gpus: 1, cpus: 1}", "--wait", code=1).stderr

@@ -31,6 +31,7 @@ def submissions(sweep, role="worker"):
     return list(sweep.state().jobs.values()).count(role)
 
 
+@pytest.mark.slow
 def test_a_hidden_partition_wrappers_a_submit_limit_and_defaults_from_the_environment(site, tmp_path):
     wrap(tmp_path, "squeue", 'echo "Welcome | to the | cluster | !"; exec $real "$@"')
     environment = wrap(tmp_path, "sbatch", 'echo "Charged to 7 accounts"; exec $real --parsable "$@"')
@@ -191,6 +192,7 @@ def test_no_gpu_is_held_while_a_requeued_head_waits(slurm, tmp_path):
 @pytest.mark.parametrize(
     "mended", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["", "and with it, it runs"]
 )
+@pytest.mark.slow
 def test_without_the_walk_throughs_profile_fake_gpus_stop_the_sweep(mended, slurm, tmp_path, monkeypatch):
     monkeypatch.delenv("ORCHESTRATOR_FAKE_GPUS")
     sweep = Sweep(tmp_path, (ROOT / "search_spaces/xor.yaml").read_text())

@@ -129,6 +129,7 @@ def test_training_does_not_wait_for_a_server_that_hangs(tmp_path):
         sweep.check_whole(3, uri)
 
 
+@pytest.mark.slow
 def test_training_does_not_wait_for_a_locked_file_and_a_lost_one_is_rebuilt(tmp_path):
     sweep = Sweep(tmp_path, TOY | {"space": {"seed": [1, 2]}, "settings": {"pause": 0.1}})
     process = sweep.start()
