@@ -58,6 +58,7 @@ def finished(tmp_path_factory):
     """The shipped XOR sweep, made smaller, under a name and in a folder that would break careless quoting."""
     home = tmp_path_factory.mktemp("finished")
     sweep = Sweep(home, (ROOT / "search_spaces/xor.yaml").read_text(), "a 'b' $(c) %d?#")
-    sweep.arguments = "trials=40", "confirm.seeds=3", "name=</script><script>window.hacked=1</script>"
+    sweep.arguments = "trials=40", "settings.steps_per_epoch=30", "confirm={top: 3, seeds: 3}"
+    sweep.arguments += ("name=</script><script>window.hacked=1</script>",)
     sweep.output = sweep.run(*sweep.arguments)
     return sweep

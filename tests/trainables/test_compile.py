@@ -75,7 +75,7 @@ def test_the_models_own_error_is_raised_as_it_is(caplog):
     assert NOTICE not in caplog.text
 
 
-@pytest.mark.parametrize("missing", ["compiler", "Python.h"])
+@pytest.mark.parametrize("missing", ["compiler", pytest.param("Python.h", marks=pytest.mark.slow)])
 def test_inductor_without_its_tools(missing, tmp_path):
     compiler = tmp_path / "g++"
     if missing == "Python.h":

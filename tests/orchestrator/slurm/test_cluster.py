@@ -95,9 +95,7 @@ def test_a_head_and_two_workers(slurm, tmp_path):
     assert not list(tmp_path.rglob("pwned"))
 
 
-@pytest.mark.parametrize(
-    "requeue", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["", "and a requeued head"]
-)
+@pytest.mark.parametrize("requeue", [False, True], ids=["", "and a requeued head"])
 @pytest.mark.slow
 def test_a_cancelled_worker_a_starved_gpu_and_preemption_of_everything(requeue, slurm, tmp_path):
     sweep = toy(tmp_path, 2, 200, settings={"troubles": tmp_path}, workers=2, cpus=1, gpus=1)

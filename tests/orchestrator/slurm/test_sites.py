@@ -189,9 +189,7 @@ def test_no_gpu_is_held_while_a_requeued_head_waits(slurm, tmp_path):
     finish(sweep, slurm, 2)
 
 
-@pytest.mark.parametrize(
-    "mended", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["", "and with it, it runs"]
-)
+@pytest.mark.parametrize("mended", [False, True], ids=["", "and with it, it runs"])
 @pytest.mark.slow
 def test_without_the_walk_throughs_profile_fake_gpus_stop_the_sweep(mended, slurm, tmp_path, monkeypatch):
     monkeypatch.delenv("ORCHESTRATOR_FAKE_GPUS")
