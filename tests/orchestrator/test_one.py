@@ -75,5 +75,5 @@ def test_a_task_stops_at_its_breakpoint(tmp_path):
 def test_the_command_that_show_gives_repeats_the_trial(finished):
     trial = finished.state().ranked()[1]
     advice = next(line for line in finished.ask("show", trial.number).stdout.splitlines() if "--one" in line)
-    shown = finished.run(*shlex.split(advice.partition("command:")[2])).stdout
+    shown = finished.run(*finished.arguments, *shlex.split(advice.partition("command:")[2])).stdout
     assert float(shown.rpartition("=")[2]) == trial.score
