@@ -16,4 +16,4 @@ include:
   - {penalty: none}
   - {penalty: uniform, lambda1: 0.1, lambda2: 0.1}  # the paper's setting
 # One seed says little here, and fresh seeds that all candidates share say much more: so many are raced.
-confirm: {top: 12, seeds: 20}
+confirm: {top: 12, seeds: 15}

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
+from orchestrator.search import gp
 from orchestrator.search.budget import Budget
 from orchestrator.search.model import Model
 from orchestrator.store.events import TrialState
@@ -24,6 +25,10 @@ _MOST_KEPT, _AMPLE = 0.7, 60
 _LOST = 2.5
 # Once no more trials will be drawn, one goes on if it is expected to add this much to the leader for a full training.
 _WORTHWHILE = 0.002
+# The chance that a trial ends with the lead that it has now, whatever the forecast.
+_KEEPS_LEAD = 0.1
+# The least deviation of a forecast, for each factor of e in the epochs still to come.
+_DRIFT = 0.1
 # Each waiting trial holds a checkpoint.
 _MOST_WAITING = 128
 
@@ -53,6 +58,16 @@ class Outlook(NamedTuple):
 _UNKNOWN = Outlook(0.0, 1.0)
 
 
+def _doubted(
+    posterior: gp.Posterior, now: gp.Inputs, leads: np.ndarray, deviations: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The model knows the end only from the few trials that went on, so it can be sure and wrong. The leader is first."""
+    leader_then = now.take(np.zeros(len(leads), int))._replace(times=now.times)
+    gaps = posterior.mean(now) - posterior.mean(leader_then) - leads
+    variances = deviations**2 + _KEEPS_LEAD * (1 - _KEEPS_LEAD) * gaps**2 + (_DRIFT * now.times) ** 2
+    return leads + _KEEPS_LEAD * gaps, np.sqrt(variances)
+
+
 class AutoPruner:
     def __init__(self, model: Model, budget: Budget) -> None:
         self.model, self.budget, self.plan = model, budget, model.plan
@@ -79,7 +94,11 @@ class AutoPruner:
             return outlooks, None
         leader = alive[int(np.argmax(posterior.mean(model.inputs(alive))))]
         known = [leader, *(trial for trial in outlooks if trial is not leader and model.units(trial))]
-        leads, deviations = posterior.against_first(model.inputs(known))
+        leads, deviations = posterior.against_first(inputs := model.inputs(known))
+        # A budget has no epochs to spare for doubt.
+        if not self.plan.spec.budget:
+            times = np.array([model.time(trial, max(1, trial.epoch)) for trial in known])
+            leads, deviations = _doubted(posterior, inputs._replace(times=times), leads, deviations)
         found = dict(zip(known, map(Outlook, leads.tolist(), deviations.tolist(), strict=True), strict=True))
         return {trial: found.get(trial, _UNKNOWN) for trial in outlooks}, leader
 

@@ -261,7 +261,7 @@ def _widened_lambdas(options):
     grid = curves.grids(options.data, options.curves)["XOR"]()
     space = {"penalty": grid.variants} | dict.fromkeys(("lambda1", "lambda2"), curves.log_range(grid.low, 1))
     spec = {"space": space, "settings": {"epochs": grid.epochs}, "include": [], "confirm": None}
-    plan, old = functools.partial(penalty_plan, "xor", 1, **spec), space | {"lambda2": curves.log_range(grid.low, 2e-4)}
+    plan, old = functools.partial(penalty_plan, "xor", 1, **spec), space | {"lambda2": curves.log_range(grid.low, 1e-4)}
     return _widened(
         grid, plan, old, lambda params: grid.curve(params)[-1] > grid.best - 0.0025, range(6 * options.seeds)
     )
