@@ -19,7 +19,7 @@ from trainables.engine import moments
 from trainables.engine.checkpoint import MemberState
 from trainables.engine.learner import Learner, Measurement, objective
 from trainables.engine.loaded import LoadedTask
-from trainables.engine.stacked_layers import StackedLayers
+from trainables.engine.stacked_layers import StackedLayers, pool_first
 from trainables.models.network import Network
 from trainables.regularization.penalty import Penalty
 from trainables.settings import Settings
@@ -48,6 +48,7 @@ class Stack(Learner):
         """`measured_together`: how many members one evaluation takes. With 1 it runs as ordinary code."""
         by_seed = {seed: loaded.network(seed) for seed in dict.fromkeys(member.initial_seed for member in members)}
         network = by_seed[members[0].initial_seed]
+        pool_first(network)
         super().__init__(loaded, members, network)
         self.measured_together = measured_together
         self.criterion = self.criterion._replace(one_hot=True)

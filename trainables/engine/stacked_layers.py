@@ -1,6 +1,7 @@
 """Layers of a convolutional network that need help under `vmap`, to be as fast as they are alone, or to agree."""
 
 import contextlib
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -56,6 +57,14 @@ class _Convolution(torch.autograd.Function):
         bias = bias if bias is None else joined(bias, dimensions[2], 0)
         outputs = functional.conv2d(images, joined(weight, dimensions[1], 0), bias, stride, padding, dilation, groups)
         return outputs.contiguous(memory_format=torch.channels_last).unflatten(1, (info.batch_size, -1)), 1
+
+
+def pool_first(network: Network) -> None:
+    """In a sequence, nothing but the pooling sees a ReLU's output, so the two can change places outright."""
+    for sequence in [module for module in network.modules() if type(module) is nn.Sequential]:
+        for place, (first, second) in enumerate(itertools.pairwise(list(sequence))):
+            if type(first) is nn.ReLU and type(second) is nn.MaxPool2d:
+                sequence[place], sequence[place + 1] = second, nn.ReLU()
 
 
 class StackedLayers(TorchFunctionMode):

@@ -52,6 +52,24 @@ def test_pruning_cuts_early_where_early_scores_predict_and_waits_where_they_misl
     assert spent[2] > 1.3 * spent[0]
 
 
+class Plateau(Bowl):
+    """Much of the space fails from the start. On the rest, a small and narrow peak grows with the epochs."""
+
+    def loss(self, params):
+        return -self.run(params, 0, False)[self.epochs - 1]
+
+    def run(self, params, *_):
+        peak = 0.02 * math.exp(-((super().loss(params) / 0.15) ** 2))
+        level = 0.95 - 2 * max(0, 0.4 - params["x"]) ** 2
+        return Curve(level + peak * epoch / self.epochs for epoch in range(1, self.epochs + 1))
+
+
+def test_a_forecast_that_is_sure_and_wrong_costs_no_winner():
+    for seed in range(12):
+        state, _ = sweep(problem := Plateau(epochs=12), trials=32, sampler="random", seed=seed)
+        assert problem.loss(state.verdict.params) < min(problem.loss(trial.params) for trial in state.search) + 0.001
+
+
 @settings(max_examples=25)
 @given(
     st.sampled_from(["task", "function"]),
