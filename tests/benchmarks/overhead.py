@@ -1,7 +1,6 @@
 """Whole commands on trials so small that the orchestration is most of the cost."""
 
 import importlib.util
-import math
 import os
 import sqlite3
 import statistics
@@ -48,25 +47,19 @@ def against_stock_stacks(scratch, _):
     # The first sweep on a machine also has MLflow make the empty database that later ones copy.
     first = timed(Sweep(scratch, xor(256), "first").run)
     yield "256, with an empty cache", 32, "1,000", f"{first:.1f} s", *[""] * 5
-    tune_is_slower = True
-    for trials, hidden, steps in ((256, 32, 100), (24, 200, 30), (1024, 32, 100)):
+    for trials, hidden, steps in ((256, 32, 100), (24, 200, 30)):
         (home := scratch / str(trials)).mkdir()
         sweep = Sweep(home, xor(trials, hidden, steps))
         ours, peers = timed(sweep.run), []
         assert finished_runs(sweep.dir / "mlflow.db") == trials + 1
         for stack in ("tune", "serial", "per-core"):
-            # At the large size only the two that can be the fastest peer are run.
-            if stack == "tune" and trials > 256 and tune_is_slower:
-                peers.append(math.inf)
-                continue
             (folder := home / stack).mkdir()
             options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(ROOT)}}
             peers.append(
                 timed(command, "tests.benchmarks.stock", stack, trials, hidden, steps, timeout=7200, **options)
             )
             assert finished_runs(folder / "mlflow.db") == trials
-        tune_is_slower &= peers[0] > peers[1]
-        times = ("not run" if seconds == math.inf else f"{seconds:.1f} s" for seconds in (ours, *peers))
+        times = (f"{seconds:.1f} s" for seconds in (ours, *peers))
         yield (
             f"{trials:,}",
             hidden,
@@ -107,8 +100,8 @@ def _watched(sweep):
 def scale(scratch, _):
     yield "Measure", "Result"
     sweeps = {}
-    for sampler in ("random", "tpe"):
-        for trials in (1000, 2000, 10_000) if sampler == "random" else (1000, 10_000):
+    for sampler in ("random", "auto"):
+        for trials in (1000,) if sampler == "random" else (1000, 10_000):
             sweep = sweeps[trials] = Sweep(scratch, xor(trials, sampler=sampler), f"{sampler}{trials}")
             seconds, peak, busy = _watched(sweep)
             yield (
@@ -119,7 +112,7 @@ def scale(scratch, _):
     singles = Sweep(scratch, xor(1000, steps=1, pack=1), "singles")
     busy = _watched(singles)[2]
     yield (
-        "1,000 trials, tpe, one to a pack",
+        "1,000 trials, auto, one to a pack",
         f"{1000 / busy:.0f} packs chosen and recorded per second of the driver's CPU",
     )
 
@@ -127,7 +120,7 @@ def scale(scratch, _):
         return f"{statistics.median(timed(command, *arguments, code=code) for _ in range(3)):.2f} s"
 
     yield "`--help`", median("orchestrator.sweep", "--help")
-    for name, trials in (("status", 10_000), ("best", 10_000), ("report", 2000), ("report", 10_000)):
+    for name, trials in (("status", 10_000), ("best", 10_000), ("report", 1000), ("report", 10_000)):
         yield f"`{name}` at {trials:,} trials", median("orchestrator", name, sweeps[trials].dir)
     yield (
         "A misspelt setting in imagenet.yaml",
