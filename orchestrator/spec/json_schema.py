@@ -1,7 +1,12 @@
 """The spec's JSON Schema, for editors. The settings on offer follow the trainable."""
 
+import ast
+import inspect
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
+from orchestrator.spec import schema as sections
 from orchestrator.spec.declared import Declared
 from orchestrator.spec.schema import Spec
 from trainables.engine.registry import BUILT_IN, load_task
@@ -9,8 +14,21 @@ from trainables.engine.registry import BUILT_IN, load_task
 _CONDITIONAL = {"$ref": "#/$defs/Choices"}
 
 
+def _docstrings(section: type) -> Iterator[tuple[str, str]]:
+    """Of its keys. pydantic can read them too, but only on import, which would slow every command."""
+    for base in reversed([base for base in section.__mro__ if issubclass(base, sections.Section)]):
+        (definition,) = ast.parse(inspect.getsource(base)).body
+        for statements in itertools.pairwise(ast.iter_child_nodes(definition)):
+            match statements:
+                case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
+                    yield key, inspect.cleandoc(text)
+
+
 def json_schema() -> dict[str, Any]:
     schema = Spec.model_json_schema()
+    for name, part in {"Spec": schema, **schema["$defs"]}.items():
+        for key, text in _docstrings(getattr(sections, name)) if "properties" in part else ():
+            part["properties"][key]["description"] = text
     del schema["required"]
     schema["anyOf"] = [{"required": ["trainable"]}, {"required": ["command"]}]
     schema["patternProperties"] = {"^x-": {}}
@@ -43,8 +61,8 @@ def _for_task(name: str, definitions: dict[str, Any]) -> dict[str, Any]:
         }
         space[setting] = {"description": value.get("description", ""), "anyOf": [choices, _CONDITIONAL, *ranges]}
     dotted = {"patternProperties": {r"\.": {}}, "additionalProperties": False}
-    sections = {"settings": {"properties": settings, **dotted}, "space": {"properties": space, **dotted}}
+    given = {"settings": {"properties": settings, **dotted}, "space": {"properties": space, **dotted}}
     return {
         "if": {"properties": {"trainable": {"const": name}}, "required": ["trainable"]},
-        "then": {"properties": sections},
+        "then": {"properties": given},
     }

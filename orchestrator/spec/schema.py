@@ -83,7 +83,7 @@ Flags = Annotated[dict[FlagName, Line | bool | None], BeforeValidator(_flag_name
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Range(Section):
