@@ -1,4 +1,4 @@
-# XOR from its four corners (§3.1): all five penalty variants, in half a minute on two cores.
+# XOR from its four corners (§3.1): all five penalty variants, in under a minute on two cores.
 trainable: xor
 trials: 144
 space:
