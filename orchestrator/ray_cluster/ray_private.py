@@ -25,8 +25,6 @@ def configure(temp: Path, ip: str | None, token: Path | None) -> None:
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
         RAY_CHDIR_TO_TRIAL_DIR="0",
-        # The default of newer versions. Older ones empty CUDA_VISIBLE_DEVICES for an actor without a GPU.
-        RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0",
         # Ray would run the trials at a lower priority than the user gave the sweep.
         RAY_worker_niceness="0",
         # The monitor judges the whole node, other people's jobs included.
@@ -86,10 +84,9 @@ def _start_node(address: str | None, ip: str, temp: Path, cpus: int, gpus: float
 
     class NodeWithKnownPorts(Node):
         def start_ray_processes(self) -> None:
-            # The raylet takes this one port only from the agent's file. Older versions have no such files.
-            if persist := getattr(_raylet, "persist_port", None):
-                name = "dashboard_agent_listen_port"
-                persist(self.get_session_dir_path(), self.node_id, name, ports[name])
+            # The raylet takes this one port only from the agent's file.
+            name = "dashboard_agent_listen_port"
+            _raylet.persist_port(self.get_session_dir_path(), self.node_id, name, ports[name])
             super().start_ray_processes()
 
     parameters = RayParams(

@@ -30,7 +30,7 @@ def serve(readers: list[Reader], port: int, browse: bool) -> int:
         scratch = local_scratch(f"u{os.getpid()}")
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         address.prepare_environment(scratch)
-        # Older versions of MLflow narrate their migrations.
+        # MLflow narrates its migrations.
         logging.disable(logging.INFO)
         folder, plans, notes = readers[0].folder, [reader.state.plan for reader in readers], None
         uri, mirrored = plans[0].spec.tracking.uri or "", folder.mirrored()
