@@ -120,7 +120,7 @@ def scale(scratch, _):
         return f"{statistics.median(timed(command, *arguments, code=code) for _ in range(3)):.2f} s"
 
     yield "`--help`", median("orchestrator.sweep", "--help")
-    for name, trials in (("status", 10_000), ("best", 10_000), ("report", 1000), ("report", 10_000)):
+    for name, trials in (("best", 10_000), ("report", 1000), ("report", 10_000)):
         yield f"`{name}` at {trials:,} trials", median("orchestrator", name, sweeps[trials].dir)
     yield (
         "A misspelt setting in imagenet.yaml",
