@@ -86,7 +86,7 @@ def _start_node(address: str | None, ip: str, temp: Path, cpus: int, gpus: float
         def start_ray_processes(self) -> None:
             # The raylet takes this one port only from the agent's file.
             name = "dashboard_agent_listen_port"
-            _raylet.persist_port(self.get_session_dir_path(), self.node_id, name, ports[name])
+            _raylet.persist_port(self.get_session_dir_path(), self.node_id, name, ports[name])  # type: ignore[attr-defined]
             super().start_ray_processes()
 
     parameters = RayParams(
