@@ -218,7 +218,7 @@ def imagenet(scratch, source, device):
         "data": str(folder),
         "image_size": size,
         "batch_size": batch,
-        "classes": {"base": 40},
+        "classes": {"base": 40, "validation": 0, "test": 0},
         "epochs": 1,
         "lr": 0.01,
     }
