@@ -40,7 +40,13 @@ def _ours(source, size, stored):
 def _pack_of_four(source, size):
     """Images that reach the four learners of a real pack, whose steps only count them."""
     _one_core()
-    settings = {"data": str(source), "depth": 18, "image_size": size, "batch_size": 50, "classes": {"base": 30}}
+    settings = {
+        "data": str(source),
+        "depth": 18,
+        "image_size": size,
+        "batch_size": 50,
+        "classes": {"base": 30, "validation": 0, "test": 0},
+    }
     members = [Member(str(number), settings | {"lambda1": number}) for number in range(4)]
     pack, delivered = PackLoop(Assignment("imagenet", members, 1, source), hardware.claim(1, False)), []
     for learner in pack.learners:
@@ -71,7 +77,11 @@ def _epoch_of(source):
     from trainables.tasks.imagenet import ImageNet, ImageNetSettings
 
     before = psutil.Process().memory_info().rss
-    task = ImageNet(ImageNetSettings.from_plain({"data": source, "image_size": 16, "classes": {"base": 1000}}))
+    task = ImageNet(
+        ImageNetSettings.from_plain(
+            {"data": source, "image_size": 16, "classes": {"base": 1000, "validation": 0, "test": 0}}
+        )
+    )
     count = sum(len(labels) for _, labels in task.batches(0, task.steps_per_epoch // 2))
     return count, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before) / 2**20
 
