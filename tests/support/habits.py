@@ -244,6 +244,16 @@ class Pools(Base):
         return nn.Sequential(nn.Unflatten(1, (1, 2, 2)), *layers)
 
 
+class Pooling(nn.Conv2d):
+    def forward(self, images):
+        return nn.functional.max_pool2d(super().forward(images).relu(), 2)
+
+
+class PoolsInForward(Base):
+    def features(self):
+        return nn.Sequential(nn.Unflatten(1, (1, 2, 2)), Pooling(1, 8, 3, padding=2), nn.Flatten())
+
+
 class Strides(Base):
     """Channels last, its second layer gets wrong gradients from oneDNN, or crashes."""
 

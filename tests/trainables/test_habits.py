@@ -173,7 +173,7 @@ def test_a_datasets_workers_change_no_number(tmp_path):
     ("name", "metric", "stacks"),
     [
         *((name, "accuracy", True) for name in ("Dropping", "FrozenNorm", "Mapped", "Loaded", "InPlace", "SideNan")),
-        *(("Pools", "accuracy", True), ("Strides", "accuracy", True)),
+        *((name, "accuracy", True) for name in ("Pools", "PoolsInForward", "Strides")),
         *(("Views", "accuracy", True), ("Unregistered", "accuracy", False), ("OwnEverything", "mse", False)),
     ],
 )
